@@ -54,7 +54,4 @@ __all__ = [
     "get_n_passes",
 ]
 
-# Pickles then name no module but this one, so the others can be renamed.
-for _name in set(__all__) - {"datasets"}:
-    globals()[_name].__module__ = __name__
 register_released_modules()

@@ -1,243 +1,80 @@
-"""Finding and converting checkpoints of format 1 (release 0.5). Their files are never changed."""
+"""Finding the checkpoint that an earlier release left for a fit. Its files are never changed."""
 
-import itertools
-import random
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from leitnerskl._checks import is_auto
-from leitnerskl._migrations.defaults import resolve_released_config
-from leitnerskl._migrations.fingerprint import ReleasedFingerprinter, get_released_class
-from leitnerskl._migrations.pickles import (
-    DYNAMICS_FIELDS,
-    SCHEDULE_ATTRIBUTES,
-    migrate_schedule_state,
-    rename_keys,
-)
-from leitnerskl._migrations.scaling import convert_scaling, fit_released_scaling
+from leitnerskl._migrations import checkpoints_0_5, checkpoints_0_6
+from leitnerskl._migrations.embeddings import expand_embeddings
 from leitnerskl._types import State
 
 FILE_PATTERN = f"epoch-{'[0-9]' * 7}.npz"
-DIRECTORY_PATTERN = f"fit-{'[0-9a-f]' * 24}"
-PARAMS = (
-    "activation batch_size class_weight criterion data_schedule dropout early_stopping "
-    "hidden_layer_sizes lr lr_schedule max_epochs max_passes mixed_precision module_params "
-    "optimizer patience random_state standardize validation_fraction warm_start weight_decay"
-)
-CALLBACK_ATTRIBUTES = {
-    ("DivergenceGuard", "ceiling_"): ("divergence", "max_loss_"),
-    ("CycleStopping", "loss_to_beat_"): ("early_stopping", "threshold_"),
-    ("CycleStopping", "best_weights_"): ("early_stopping", "best_state_"),
-    ("CycleStopping", "cycles_since_best_"): ("early_stopping", "cycles_since_best_"),
-    ("AdaptiveDecay", "overfitting_"): ("weight_decay", "memorization_"),
-    ("AdaptiveDecay", "latest_"): ("weight_decay", "previous_visits_"),
-}
-CALLBACK_PREFIX = "callbacks.leitnerskl_"
+# By format: the module that converts it, and the hexadecimal digits in its directories' names.
+FORMATS: dict[int, tuple[Any, int]] = {2: (checkpoints_0_6, 32), 1: (checkpoints_0_5, 24)}
+NEWER_CONFIG_FLAGS = "calibrates_intercept", "freezes_statistics", "validates_with_criterion"
 
 
 class ReleasedFit(NamedTuple):
-    """A fit that has no checkpoint in its own `directory`, and that release 0.5 may have begun."""
+    """A fit that has no checkpoint in its own `directory`."""
 
     job: Any
-    samples: Any
-    mean_weight: float
+    data: Any
     callbacks: dict[str, Any]
     directory: Path
+    # What today's fingerprint covers, by name, and the functions that compute one.
+    identity: State
+    compute_fingerprint: Callable[[State], str]
+    hash_items: Callable[..., bytes | None]
+    # It is `read_checkpoint`.
+    read: Callable[..., State]
 
 
-def load_released_checkpoint(fit: ReleasedFit, read: Callable[..., State]) -> State | None:
+def load_released_checkpoint(fit: ReleasedFit) -> State | None:
     """Return the converted checkpoint of `fit`, or warn of those that may be its own."""
-    if _uses_newer_options(fit):
-        return None
     root = fit.directory.parent
     if files := sorted(root.glob(FILE_PATTERN)):  # The user has named the directory.
+        number = 1 if checkpoints_0_5.is_own_file(fit, files[-1]) else 2
         if any(root.glob(f"*/{FILE_PATTERN}")):
             raise ValueError(f"Another fit has resumed from {root}: use another checkpoint_dir.")
-        if not _may_match(fit, files[-1], read):
+        if not _has_same_labels(fit, files[-1], number):
             raise ValueError(f"The checkpoint {files[-1]} belongs to a fit on other labels.")
-        return _convert_checkpoint(fit, read(files[-1], 1))
+        return _convert_checkpoint(fit, files[-1], number)
 
-    paths = sorted(root.glob(f"{DIRECTORY_PATTERN}/{FILE_PATTERN}"))
-    if not (latest := {path.parent: path for path in paths}):
-        return None
-    fingerprint, is_sound = _compute_fingerprint(fit)
-    if path := latest.get(root / f"fit-{fingerprint[:24]}"):
-        if is_sound:
-            return _convert_checkpoint(fit, read(path, 1))
-        candidates = [path.parent]
-    else:
-        candidates = [each for each, path in latest.items() if _may_match(fit, path, read)]
-    if candidates:
-        warnings.warn(
-            f"This fit starts from epoch 0, but release 0.5 left a checkpoint for the same labels "
-            f"in {', '.join(map(str, candidates))}. Its format cannot prove that it is this fit's. "
-            "To resume from it, repeat the call with that directory as checkpoint_dir.",
-            stacklevel=2,
-        )
+    for number, (release, n_digits) in FORMATS.items():
+        paths = sorted(root.glob(f"fit-{'[0-9a-f]' * n_digits}/{FILE_PATTERN}"))
+        latest = {path.parent: path for path in paths}.values()
+        if not (paths := [path for path in latest if _has_same_labels(fit, path, number)]):
+            continue
+        own, candidates = release.find_checkpoint(fit, paths)
+        if own:
+            return _convert_checkpoint(fit, own, number)
+        if candidates:
+            warnings.warn(
+                f"This fit starts from epoch 0, but release {release.VERSION} left a checkpoint "
+                f"for the same labels in {', '.join(str(each.parent) for each in candidates)}. Its "
+                "format cannot prove that it is this fit's. To resume from it, repeat the call "
+                "with that directory as checkpoint_dir.",
+                stacklevel=2,
+            )
     return None
 
 
-def migrate_text_model(job: Any, saved: State) -> Any:
-    """Return the model that `saved` fits. Release 0.5 left the pooling and the head as loaded."""
-    if not saved.get("has_stock_head") or job.history:
-        return job.model
-    estimator, config = job.params, job.config
-    model = estimator._wrap_model(*estimator._load_model(job.task)[:2])
-    freezing = resolve_name("leitnerskl.models.pretrained.freezing")
-    frozen = freezing.Freezing(config.freeze_embeddings, config.freeze_layers)
-    freezing.freeze_backbone(model.module, frozen)
-    return model
-
-
-def _uses_newer_options(fit: ReleasedFit) -> bool:
-    """Tell whether `fit` uses an option that release 0.5 lacked."""
+def _has_same_labels(fit: ReleasedFit, path: Path, number: int) -> bool:
     job = fit.job
-    has_custom_split = job.validation is not None and (
-        job.validation.source is not job.training.source or fit.samples.groups is not None
-    )
-    is_accumulated = job.params.gradient_accumulation_steps > 1
-    is_new_task = not job.task.has_classes
-    return is_new_task or has_custom_split or is_accumulated or job.params.scoring != "loss"
-
-
-def _may_match(fit: ReleasedFit, path: Path, read: Callable[..., State]) -> bool:
+    expected = job.training.y if job.task.has_classes else np.zeros(len(job.training))
     with suppress(ValueError):
-        return np.array_equal(read(path, 1, ["record"])["record"]["y"], fit.job.training.y)
+        return np.array_equal(FORMATS[number][0].read_labels(fit, path), expected)
     return True  # A damaged file may be any fit's.
 
 
-def _compute_fingerprint(fit: ReleasedFit) -> tuple[str, bool]:
-    """Return the fingerprint of release 0.5, and whether it identifies the fit safely."""
-    job, samples, params = fit.job, fit.samples, fit.job.params
-    if hasattr(params, "max_length"):  # It did not cover the tokenizer.
-        return "", False
-    values = {name: getattr(params, name) for name in PARAMS.split() if hasattr(params, name)}
-    if is_auto(values.get("mixed_precision")):
-        del values["mixed_precision"]
-    module, rng_state = job.model.module, torch.get_rng_state()
-    if hasattr(params, "hidden_layer_sizes"):
-        module, rng_state = _build_perceptron(job)
-    targets = get_released_class("classifiers.targets", "Targets", object)()
-    vars(targets).update(
-        classes=job.task.classes,
-        y=samples.y,
-        index=samples.source_indices,
-        weight=samples.weight,
-        difficulty=samples.difficulty,
-        mean_weight=fit.mean_weight,
-    )
-    values |= {f"the callback {name}": callback for name, callback in fit.callbacks.items()}
-    values |= {
-        "the classifier's class": type(params),
-        "the module": module,
-        "tied weights": [name for name, _ in module.named_parameters()],
-        "the preparation of X": None,
-        "y": targets,
-        "device": str(job.device),
-        "the seeds": (rng_state, job.continuation.split_seed),
-        "X": _hash_items(X) if hasattr(X := samples.source.X, "dataset") else X,
-    }
-    fingerprint = ReleasedFingerprinter()
-    digests = {name: fingerprint(value) for name, value in values.items()}
-    is_sound = fingerprint.is_sound
-    digests["the preparation of X"] = fingerprint(partial(print))  # All partials were alike.
-    return fingerprint(digests | {"defaults": "0.5"}).hex(), is_sound
-
-
-def _hash_items(dataset: Any) -> bytes:
-    states = random.getstate(), np.random.get_state()
-    digest, indices = b"", np.arange(dataset.shape[0])
-    with torch.random.fork_rng(devices=[]):
-        for start in range(0, len(indices), 16):
-            digest = ReleasedFingerprinter()((digest, dataset[indices[start : start + 16]]))
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    return digest
-
-
-def _build_perceptron(job: Any) -> tuple[torch.nn.Module, torch.Tensor]:
-    """Return the MLP that release 0.5 started from, and the state of torch's generator then."""
-    current, generator = job.model.module, torch.Generator().manual_seed(torch.initial_seed())
-    layers = [[parameter.detach() for parameter in layer] for layer in current.layers]
-    if not job.history:
-        totals = np.bincount(job.training.y, job.training.weight, len(job.task.classes))
-        prior = totals / totals.sum()
-        log_prior = np.log(np.maximum(prior, max(float(prior[prior > 0].min()), 1e-6)))
-        sizes = [job.params.n_features_in_, *(len(bias) for _, bias in layers)]
-        initialize = partial(torch.nn.init.xavier_uniform_, generator=generator)
-        layers = [
-            [initialize(torch.empty(shape)), torch.zeros(shape[1])]
-            for shape in itertools.pairwise(sizes)
-        ]
-        layers[-1][1] = torch.tensor((log_prior - log_prior.mean()).astype(np.float32))
-    module = get_released_class("classifiers.perceptron", "Perceptron", torch.nn.Module)()
-    module.activation, module.dropout = current.activation, current.dropout
-    module.layers = [tuple(map(torch.nn.Parameter, layer)) for layer in layers]
-    for i, (weight, bias) in enumerate(module.layers):
-        module.register_parameter(f"weight_{i}", weight)
-        module.register_parameter(f"bias_{i}", bias)
-    return module, generator.get_state()
-
-
-def _get_mlp_buffers(job: Any, saved: State) -> State:
-    if job.history:
-        return dict(job.model.module.named_buffers())
-    shapes = [each.shape for name, each in saved["weights"].items() if name.startswith("module.")]
-    dtype = np.float32 if np.can_cast(job.training.source.X.dtype, np.float32) else np.float64
-    buffers = convert_scaling(**fit_released_scaling(job), shapes=shapes, dtype=dtype)
-    return {name: torch.from_numpy(values) for name, values in buffers.items()}
-
-
-def _convert_checkpoint(fit: ReleasedFit, saved: State) -> State:
-    job, clock, generators = fit.job, saved["clock"], saved["generators"]
-    buffers = saved["buffers"]
-    if hasattr(job.params, "hidden_layer_sizes"):
-        buffers = {
-            f"module.{name}": each for name, each in _get_mlp_buffers(job, saved).items()
-        } | buffers
-    config = resolve_released_config(job, saved, "module.encoder.dense_columns" in buffers)
-    for group in saved["optimizer"]["param_groups"][1:] if saved["optimizer"] else ():
-        group["lr_multiplier"] = config["head_lr_multiplier"]
-
-    attributes = {}
-    for (owner, name), value in saved["attributes"].items():
-        if not owner.startswith(CALLBACK_PREFIX):
-            attributes[owner, name] = value
-        elif key := CALLBACK_ATTRIBUTES.get((owner.removeprefix(CALLBACK_PREFIX), name)):
-            attributes[CALLBACK_PREFIX + key[0], key[1]] = value
-    if job.params.early_stopping:
-        best_loss = min(record["valid_loss"] for record in saved["history"])
-        attributes[CALLBACK_PREFIX + "early_stopping", "best_loss_"] = "value", best_loss
-
-    spec = job.params.data_schedule
-    schedule = migrate_schedule_state(type(spec), saved["schedule"])
-    for class_name, new_names in SCHEDULE_ATTRIBUTES.items():
-        if spec == class_name.removesuffix("Schedule").lower():
-            schedule = rename_keys(schedule, new_names)
-    return {
-        "config": config,
-        "has_stock_head": True,
-        "preprocessing": job.model.preprocessor.get_state(),
-        "buffers": buffers,
-        "parameters": saved["weights"],
-        **{key: saved[key] for key in ("frozen", "optimizer", "history")},
-        "attributes": attributes,
-        "training_state": {
-            "epochs_done": clock["epochs_done"],
-            "samples_done": clock["rows_done"],
-            "samples_at_cycle_end": clock["rows_at_cycle_end"],
-            "stop_requested": clock["stop_requested"],
-            "schedule": schedule,
-            "dynamics": rename_keys(saved["record"], DYNAMICS_FIELDS),
-            "rng": generators["schedule"],
-            "global_rngs": generators,
-        },
-    }
+def _convert_checkpoint(fit: ReleasedFit, path: Path, number: int) -> State:
+    saved = FORMATS[number][0].convert_checkpoint(fit, fit.read(path, number))
+    config = saved["config"] | dict.fromkeys(NEWER_CONFIG_FLAGS, False)
+    if hasattr(fit.job.params, "peft_config"):  # These releases missed the head of some models.
+        has_head = len((saved["optimizer"] or {}).get("param_groups", ())) > 1
+        config["head_parameter_names"] = fit.job.config.head_parameter_names if has_head else ()
+    return expand_embeddings(saved) | {"config": config, "origin_format": number}

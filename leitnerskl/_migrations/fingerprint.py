@@ -113,7 +113,7 @@ def _is_ambiguous(value: Any) -> bool:
 
 def _get_released_path(cls: type) -> tuple[str, tuple[type, ...]]:
     """Return the module and the bases that `cls` had in release 0.5."""
-    if cls.__module__ != "leitnerskl" or cls.__name__ not in PUBLIC_NAMES:
+    if not cls.__module__.startswith("leitnerskl.") or cls.__name__ not in PUBLIC_NAMES:
         return cls.__module__, cls.__bases__
     module, bases = PUBLIC_NAMES[cls.__name__], cls.__bases__
     if module.startswith("classifiers"):

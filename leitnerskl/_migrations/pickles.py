@@ -1,4 +1,4 @@
-"""Converting the state in pickles of format 1 (release 0.5). Current state passes unchanged."""
+"""Converting the state in pickles of releases 0.5 and 0.6. Current state passes unchanged."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -34,6 +34,8 @@ DYNAMICS_FIELDS = {
     "rival_confidence": "top_other_confidence",
     "rival_confidence_sum": "top_other_confidence_sum",
 }
+# Release 0.6 read all 16 bits of a pixel, and dropped the alpha channel.
+RELEASED_IMAGE_DECODER: State = {"bit_depth": 16, "has_background": False}
 REMOVED_CALLBACK_ATTRIBUTES = (
     "stop_requested_ in_fit_ resumed_schedule_ rng_ record_ rows_at_cycle_end_"
 )
@@ -45,14 +47,30 @@ def rename_keys(state: State, new_names: dict[str, str]) -> State:
 
 def migrate_schedule_state(cls: type, state: State) -> State:
     for base in cls.__mro__:
-        if base.__module__ == "leitnerskl":
+        if base.__module__.startswith("leitnerskl."):
             state = rename_keys(state, SCHEDULE_ATTRIBUTES.get(base.__name__, {}))
     return state
 
 
 def migrate_estimator_state(state: State) -> State:
-    if state["format"] != 1 or "module" not in state:
+    if state["format"] == 1 and "module" in state:
+        return _migrate_format_1(state)
+    if state["format"] == 2 and "model" in state:
+        return _migrate_format_2(state)
+    return state
+
+
+def _migrate_format_2(state: State) -> State:
+    attributes = state["attributes"]
+    if "freeze_layers" in attributes and (config := attributes["config_"]):
+        attributes["_is_pretrained"] = bool(config["freeze_layers"])
+    if "augment" not in attributes:
         return state
+    preprocessing = {"resize_mode": None, **RELEASED_IMAGE_DECODER}
+    return state | {"model": state["model"] | {"preprocessing": preprocessing}}
+
+
+def _migrate_format_1(state: State) -> State:
     attributes = dict(state["attributes"])
     module, preprocessing = state["module"], {}
     if "_scaling" in attributes:

@@ -14,14 +14,17 @@ from skorch.history import History
 
 from leitnerskl._types import Indices
 from leitnerskl.data.samples import SampleSet
-from leitnerskl.training.feedback import get_predictions
+from leitnerskl.training.outputs import Outputs, concatenate_outputs
 
 
 class EpochMetrics(Callback):
     """Records the last step's learning rate, the training loss and the validation metrics."""
 
+    def __init__(self, uses_criterion: bool) -> None:
+        self.uses_criterion = uses_criterion
+
     def on_epoch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
-        self.batches_: list[tuple[Indices, torch.Tensor]] = []
+        self.batches_: list[tuple[Indices, Outputs]] = []
 
     def on_batch_end(
         self, net: NeuralNet, batch: Any = None, training: bool = False, **kwargs: Any
@@ -29,7 +32,8 @@ class EpochMetrics(Callback):
         if training:
             self.lr_ = net.optimizer_.param_groups[0]["lr"]
         else:
-            self.batches_.append((batch.sample_indices, get_predictions(kwargs["y_pred"])))
+            outputs = net.prepare_outputs(kwargs["y_pred"], batch.target, training=False)
+            self.batches_.append((batch.sample_indices, outputs))
 
     def on_epoch_end(
         self, net: NeuralNet, dataset_valid: SampleSet | None = None, **kwargs: Any
@@ -40,9 +44,13 @@ class EpochMetrics(Callback):
         total_loss = sum(step["train_loss"] * step["train_batch_size"] for step in steps)
         _record_metric(net.history, "train_loss", total_loss / record["n_rows"])
         if dataset_valid is not None:
-            (indices, outputs), self.batches_ = zip(*self.batches_, strict=True), []
+            (indices, parts), self.batches_ = zip(*self.batches_, strict=True), []
             samples = dataset_valid.select(np.concatenate(indices))
-            metrics = net.task.compute_metrics(torch.cat(outputs).cpu(), samples.y, samples.weight)
+            outputs = concatenate_outputs(parts)
+            metrics = net.task.compute_metrics(outputs[0].cpu(), samples.y, samples.weight)
+            if self.uses_criterion:
+                target = torch.as_tensor(samples.y, device=net.device)
+                metrics["loss"] = net.compute_weighted_loss(outputs, target, samples.weight)
             for name, value in metrics.items():
                 _record_metric(net.history, f"valid_{name}", value)
 

@@ -11,7 +11,7 @@ from skorch import callbacks
 from leitnerskl.callbacks.fit_tasks import FitTaskReporter
 from leitnerskl.callbacks.progress_bar import ProgressBar
 from leitnerskl.checkpoint.file_format import encode_value
-from leitnerskl.checkpoint.fingerprint import Fingerprinter
+from leitnerskl.identity.fingerprint import Fingerprinter
 
 # (owner, attribute name)
 type Key = tuple[str, str]
@@ -77,7 +77,7 @@ class AttributeTracker:
                 attributes[name] = value
 
     def _iter_attributes(self) -> Iterator[tuple[Key, object, bytes]]:
-        fingerprint = Fingerprinter(self.opaque.values(), hash_code=False)
+        fingerprint = Fingerprinter(self.opaque.values(), lambda code: [id(code)])
         for label, owner in self.owners.items():
             excluded = (names for cls, names in EXCLUDED.items() if isinstance(owner, cls))
             for name in sorted(set(vars(owner)).difference(*excluded)):

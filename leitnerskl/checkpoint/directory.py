@@ -19,7 +19,7 @@ class CheckpointDirectory:
     """The subdirectory of `root` that is named after the fit's fingerprint."""
 
     def __init__(self, root: Path, fingerprint: str) -> None:
-        self.path = root / f"fit-{fingerprint[:32]}"
+        self.path = root / f"fit-{fingerprint[:40]}"
         self.fingerprint = fingerprint
 
     def load(self) -> State | None:

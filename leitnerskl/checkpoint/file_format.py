@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from leitnerskl._types import State
 
-FORMAT = 2
+FORMAT = 3
 INDEX = "checkpoint.json"
 SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
 MAPPINGS: dict[str, type] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 lazy import pandas as pd
 
-from leitnerskl.data.sources import is_dict
+from leitnerskl.data.sources import is_dict, is_hugging_face_dataset
 
 MAX_REORDERED_BYTES = 2**28
 
@@ -25,6 +25,8 @@ def validate_array(
     """
     if not reset and _is_valid_float_array(X, estimator, allow_nan):
         return X  # The full check would be much of a prediction's time.
+    if is_hugging_face_dataset(X):
+        raise TypeError("X is a datasets.Dataset: pass X.to_pandas(), without the labels.")
     if nw.dependencies.is_into_dataframe(X):
         X = _convert_columns(to_pandas(X))
     elif isinstance(X, torch.Tensor):

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -14,20 +16,15 @@ from torch.utils.data import Dataset
 lazy import pandas as pd
 lazy from PIL import Image
 lazy from torchvision.transforms import v2
-lazy from transformers.image_utils import load_image
 
+from leitnerskl._migrations.pickles import RELEASED_IMAGE_DECODER
 from leitnerskl._types import Floats, Indices, State
+from leitnerskl.data.pixels import DatasetItem, ImageDecoder, get_image_source
 from leitnerskl.data.sources import ArraySource, DatasetArray, Preprocessor
 
 # The fraction of the area that a random crop keeps, and its aspect ratio relative to the image's.
 CROP_AREAS, CROP_RATIOS = (0.85, 1.0), (0.9, 1.1)
 PREDICTION_IMAGES, THUMBNAIL_SIZE = 32, 12
-CHANNEL_COUNTS = 1, 3, 4
-
-
-class DatasetItem(NamedTuple):
-    dataset: Any
-    position: int
 
 
 class ImageArray(DatasetArray):
@@ -41,30 +38,47 @@ class ImageArray(DatasetArray):
         return _to_objects([DatasetItem(self.dataset, index) for index in indices.tolist()])
 
     def load_contents(self, indices: Indices) -> object:
-        return [np.asarray(decode_image(item)) for item in self[indices]]
+        return [
+            Path(source).expanduser().read_bytes()
+            if isinstance(source, str | os.PathLike)
+            else np.asarray(ImageDecoder(bit_depth=16).decode(source))
+            for source in map(get_image_source, self[indices])
+        ]
 
 
 @dataclass(frozen=True)
 class ImagePreprocessor(Preprocessor):
     processor: Any = None
     augment: bool = False
+    decoder: ImageDecoder = field(default_factory=ImageDecoder)
+    # How `processor` resizes. None is the model's own way.
+    resize_mode: str | None = None
 
     def transform(self, X: object) -> ImageSource:
-        return ImageSource(validate_images(X), self.processor, self.augment)
+        return ImageSource(validate_images(X), self)
 
     def get_state(self) -> State:
-        return {}  # The processor is loaded and saved with the model.
+        # The processor is loaded and saved with the model.
+        return {"resize_mode": self.resize_mode, **self.decoder.__getstate__()}
+
+    def restore_state(self, state: State) -> Self:
+        decoder = ImageDecoder(state["bit_depth"], state["has_background"])
+        return replace(self, decoder=decoder, resize_mode=state["resize_mode"])
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update({"decoder": ImageDecoder(**RELEASED_IMAGE_DECODER)} | state)
 
 
 class ImageSource(ArraySource):
-    """Applies the model's own processor, in train mode to a random crop."""
+    """Applies the model's processor, in train mode to a random crop."""
 
-    def __init__(self, images: ImageArray, processor: Any, augment: bool) -> None:
+    def __init__(self, images: ImageArray, preprocessor: ImagePreprocessor) -> None:
         super().__init__(images)
-        self.processor, self.augment = processor, augment
+        self.processor, self.augment = preprocessor.processor, preprocessor.augment
+        self.decoder = preprocessor.decoder
 
     def get_inputs(self, indices: Indices, training: bool = False) -> dict[str, torch.Tensor]:
-        images = map(decode_image, self.X[indices])
+        images = map(self.decoder.decode, self.X[indices])
         images = map(_crop_randomly, images) if training and self.augment else images
         # One at a time, so that a batch of large photos is never in memory at full size.
         outputs = [self.processor([image], return_tensors="pt") for image in images]
@@ -75,7 +89,7 @@ class ImageSource(ArraySource):
         return PREDICTION_IMAGES
 
     def build_teacher_transformer(self) -> BaseEstimator:
-        return FunctionTransformer(_compute_thumbnails)
+        return FunctionTransformer(partial(_compute_thumbnails, self.decoder))
 
 
 def validate_images(X: Any) -> ImageArray:
@@ -102,56 +116,21 @@ def validate_images(X: Any) -> ImageArray:
         if isinstance(item, str | os.PathLike):
             if not os.path.isfile(os.path.expanduser(item)):
                 raise FileNotFoundError(f"Row {row} of X is {os.fspath(item)!r}, which is no file.")
-        elif not isinstance(item, Image.Image | np.ndarray | torch.Tensor | tuple | dict):
+        elif isinstance(item, Image.Image):
+            _load_pixels(item, row)
+        elif not isinstance(item, np.ndarray | torch.Tensor | tuple | dict):
             raise ValueError(f"X must hold images or paths, but row {row} is {item!r:.60}.")
     return ImageArray(cast(Any, items))
 
 
-def decode_image(item: Any) -> Image.Image:
-    """Return an upright RGB image. Of a tuple or a dict, the image is the first value."""
-    if isinstance(item, DatasetItem):
-        item = item.dataset[item.position]
-    if isinstance(item, Mapping):
-        item = item.get("image", next(iter(item.values())))
-    item = item[0] if isinstance(item, tuple) else item
-    if not isinstance(item, str | os.PathLike):
-        return _convert_to_rgb(item if isinstance(item, Image.Image) else _convert_array(item))
+def _load_pixels(image: Image.Image, row: int) -> None:
+    """Read an opened image now, as forked workers would share its file's position."""
     try:
-        with Image.open(os.path.expanduser(item)) as image:
-            return _convert_to_rgb(image)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise OSError(f"The image {os.fspath(item)!r} cannot be read: {error}") from error
-
-
-def _convert_to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits.
-        image = _convert_array(np.asarray(image))
-    return load_image(image.convert("RGBA") if "transparency" in image.info else image)
-
-
-def _convert_array(item: Any) -> Image.Image:
-    array = np.asarray(item.detach().cpu() if isinstance(item, torch.Tensor) else item)
-    if array.ndim == 3 and array.shape[2] not in CHANNEL_COUNTS and len(array) in CHANNEL_COUNTS:
-        array = array.transpose(1, 2, 0)
-    if (
-        array.dtype.kind not in "biuf"
-        or array.ndim < 2
-        or array.shape[2:] not in ((), (1,), (3,), (4,))
-    ):
-        raise ValueError(
-            "An image must be a path, a PIL image, or an array with 1, 3 or 4 channels; got "
-            f"{type(item).__name__} of shape {array.shape}."
-        )
-    if array.dtype != np.uint8:
-        is_16_bit = (array.dtype.kind, array.itemsize) == ("u", 2)
-        white = 1 if array.dtype.kind in "bf" else 65535 if is_16_bit else 255
-        if not 0 <= array.min() <= array.max() <= white:
-            raise ValueError(
-                f"An image of dtype {array.dtype} must have values from 0 to {white}; got "
-                f"{array.min()} to {array.max()}. Pass uint8 pixels: the model normalizes them."
-            )
-        array = np.rint(array * (255 / white)).astype(np.uint8)
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+        image.load()
+    except (OSError, ValueError, AssertionError, AttributeError) as error:
+        raise OSError(
+            f"The image in row {row} of X is closed or cannot be read: {error}"
+        ) from error
 
 
 def _crop_randomly(image: Image.Image) -> Image.Image:
@@ -161,8 +140,8 @@ def _crop_randomly(image: Image.Image) -> Image.Image:
     return image.resize(image.size, box=(left, top, left + width, top + height))
 
 
-def _compute_thumbnails(items: NDArray[np.object_]) -> Floats:
-    thumbnails = (decode_image(item).resize((THUMBNAIL_SIZE,) * 2) for item in items)
+def _compute_thumbnails(decoder: ImageDecoder, items: NDArray[np.object_]) -> Floats:
+    thumbnails = (decoder.decode(item).resize((THUMBNAIL_SIZE,) * 2) for item in items)
     return np.stack([np.asarray(each).ravel() / np.float32(255) for each in thumbnails])
 
 

@@ -114,7 +114,11 @@ def is_dataset(X: object) -> bool:
         return True
     if isinstance(X, list) and X and isinstance(X[0], tuple):
         return len({np.ndim(part) for part in X[0]}) > 1  # An input and its label.
-    return isinstance(X, Dataset | SliceDataset)
+    return isinstance(X, Dataset | SliceDataset) or is_hugging_face_dataset(X)
+
+
+def is_hugging_face_dataset(X: object) -> bool:
+    return hasattr(type(X), "column_names") and hasattr(type(X), "with_format") and not is_dict(X)
 
 
 def is_dict(X: object) -> bool:
@@ -163,13 +167,19 @@ def _stack(items: list[Any]) -> NDArray[Any]:
     try:
         batch = np.stack([x.numpy(force=True) if isinstance(x, torch.Tensor) else x for x in items])
     except ValueError as error:
-        raise ValueError("The samples' inputs must all have the same shape.") from error
+        raise ValueError("The samples' inputs must all have the same shape: pad them.") from error
     if batch.dtype.kind not in "biuf":
         raise TypeError(f"The inputs must be tensors or arrays, not {type(items[0]).__name__}.")
     assert_all_finite(batch, input_name="X")
     return batch
 
 
+def is_tuple_item(item: Any) -> bool:
+    """Tell whether a Dataset's `item` has several parts, and is not one row of numbers."""
+    if isinstance(item, tuple):
+        return True
+    return isinstance(item, list) and bool(item) and bool(np.ndim(item[0]))
+
+
 def _get_input(item: Any) -> Any:
-    is_pair = isinstance(item, tuple) or (isinstance(item, list) and item and np.ndim(item[0]))
-    return item[0] if is_pair else item
+    return item[0] if is_tuple_item(item) else item

@@ -19,6 +19,7 @@ from leitnerskl._migrations.pickles import migrate_estimator_state
 from leitnerskl._types import Floats, Indices, State
 from leitnerskl.callbacks.fit_tasks import FitTaskReporter
 from leitnerskl.checkpoint.callback import CheckpointCallback
+from leitnerskl.checkpoint.file_format import FORMAT
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import ArraySource
 from leitnerskl.diagnostics.report import get_pandas_index
@@ -28,8 +29,8 @@ from leitnerskl.estimators.defaults import FitContext, resolve_validation_fracti
 from leitnerskl.estimators.fit_data import (
     FitData,
     attach_weight,
+    describe_call,
     split_samples,
-    summarize_samples,
     validate_groups,
     validate_sample_weight,
 )
@@ -39,12 +40,14 @@ from leitnerskl.estimators.placement import is_small_fit, resolve_device, resolv
 from leitnerskl.estimators.resume import describe_module, open_checkpoint
 from leitnerskl.models.module_copy import copy_modules
 from leitnerskl.tasks.base import Task
+from leitnerskl.training.agreement import check_agreement
 from leitnerskl.training.config import TrainingConfig
+from leitnerskl.training.distributed import join_process_group
 from leitnerskl.training.net import ScheduledNet
-from leitnerskl.training.rng import build_rng, seed_global_rngs
+from leitnerskl.training.rng import build_rng, lock_global_rngs, seed_global_rngs
 from leitnerskl.training.state import TrainingState
 
-PICKLE_FORMAT = 2
+PICKLE_FORMAT = 3
 
 
 class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
@@ -98,18 +101,19 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         self
         """
         reporter = self._build_reporter(X, y)
-        with self._rollback_on_error():
-            self._check_params()
-            is_warm = self.warm_start and self.__sklearn_is_fitted__()
-            task = self.net_.task if is_warm else None
-            data = self._validate_fit_data(
-                X, y, sample_weight, task, not is_warm, difficulty, groups
-            )
-            if any(each is not None for each in (X_val, y_val, sample_weight_val)):
-                validation = self._validate_validation_set(
-                    X_val, y_val, sample_weight_val, data.task
+        with self._enter_training():
+            with join_process_group().share_errors():
+                self._check_params()
+                is_warm = self.warm_start and self.__sklearn_is_fitted__()
+                task = self.net_.task if is_warm else None
+                data = self._validate_fit_data(
+                    X, y, sample_weight, task, not is_warm, difficulty, groups
                 )
-                data = data._replace(validation=validation)
+                if any(each is not None for each in (X_val, y_val, sample_weight_val)):
+                    validation = self._validate_validation_set(
+                        X_val, y_val, sample_weight_val, data.task
+                    )
+                    data = data._replace(validation=validation)
             (self._continue_training if is_warm else self._start_training)(
                 data._replace(reporter=reporter), False
             )
@@ -163,9 +167,9 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         """Return what identifies the starting model in a fingerprint, besides the parameters."""
         return describe_module(job.model.module)
 
-    def _prepare_training(self, job: TrainingJob) -> AbstractContextManager[State]:
-        """Return a context for the length of the training, which gives options for the net."""
-        return nullcontext({})
+    def _prepare_training(self, job: TrainingJob) -> AbstractContextManager[object]:
+        """Return a context for the length of the training."""
+        return nullcontext()
 
     # The paths of a fit.
 
@@ -180,8 +184,7 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         self._train(data, self._copy_model, self._continuation, history, rng, is_partial_fit)
 
     def _build_rng(self, stream: int) -> np.random.Generator:
-        group = resolve_placement(self.device, is_small=True).group
-        return group.broadcast(build_rng(self.random_state, stream))
+        return join_process_group().broadcast(build_rng(self.random_state, stream))
 
     def _partial_fit(
         self,
@@ -192,9 +195,9 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         reporter: FitTaskReporter,
     ) -> None:
         is_fitted = self.__sklearn_is_fitted__()
-        data = self._validate_fit_data(X, y, weight, task, not is_fitted)._replace(
-            reporter=reporter
-        )
+        with join_process_group().share_errors():
+            data = self._validate_fit_data(X, y, weight, task, not is_fitted)
+        data = data._replace(reporter=reporter)
         if not is_fitted:
             self._start_training(data, is_partial_fit=True)
             return
@@ -210,7 +213,11 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         if saved is not None:
             job = replace(job, config=TrainingConfig(**saved["config"]))
             job = job.with_model(self._restore_model(job, saved))
-        header = {"config": asdict(job.config), "preprocessing": job.model.preprocessor.get_state()}
+        header = {
+            "config": asdict(job.config),
+            "preprocessing": job.model.preprocessor.get_state(),
+            "origin_format": saved["origin_format"] if saved else FORMAT,
+        }
         return replace(job, checkpoint=CheckpointCallback(directory, header, saved))
 
     def _train(
@@ -222,6 +229,10 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         rng: np.random.Generator,
         is_partial_fit: bool,
     ) -> None:
+        if (group := join_process_group()).size > 1:
+            with group.share_errors():
+                values = describe_call(self, data)
+            check_agreement(group, values | {"the earlier epochs": len(history)})
         training, validation = data.samples, None
         callbacks = user_callbacks.copy_named_callbacks(self.callbacks)
         if is_partial_fit:
@@ -236,16 +247,21 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         counts = len(training), data.task.count_effective_samples(training.y)
         with ExitStack() as stack:
             seed = int(rng.integers(2**31))
-            stack.enter_context(seed_global_rngs(seed, torch.device("cpu")))
-            model = get_model(training)
+            with lock_global_rngs():  # The initial weights do not depend on other threads' fits.
+                stack.enter_context(seed_global_rngs(seed, torch.device("cpu")))
+                model = get_model(training)
             self._is_small = is_small_fit(model.module, training)
             device, group = resolve_placement(self.device, self._is_small)
             if device.type != "cpu":
                 stack.enter_context(seed_global_rngs(seed, device))
-            if group.size > 1:
-                group.check_equal("X, y and weights", summarize_samples(training))
             context = FitContext(
-                self, list(callbacks.values()), *counts, device, is_partial_fit, bool(history)
+                self,
+                list(callbacks.values()),
+                *counts,
+                device,
+                is_partial_fit,
+                bool(history),
+                data.task.compute_imbalance_ratio(training.y, training.weight),
             )
             job = TrainingJob(
                 params=self,
@@ -265,8 +281,8 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
             ).with_model(model)
             if self.checkpoint_dir is not None and not is_partial_fit:
                 job = self._resume(job, data)
-            with self._prepare_training(job) as net_options:
-                net, state = job.run(net_options)
+            with self._prepare_training(job):
+                net, state = job.run()
         self._set_fitted_attributes(job, net, state, data)
 
     def _build_reporter(self, X: Any, y: ArrayLike) -> FitTaskReporter:
@@ -349,10 +365,12 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         return result
 
     @contextmanager
-    def _rollback_on_error(self) -> Iterator[None]:
+    def _enter_training(self) -> Iterator[None]:
+        """Enable autograd whatever the caller's mode, and undo the call's changes if it fails."""
         attributes = dict(vars(self))
         try:
-            yield
+            with torch.inference_mode(False), torch.enable_grad():
+                yield
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(attributes)
@@ -396,6 +414,6 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
 
 def _check_overflow(outputs: Floats, indices: Indices, task: Task) -> None:
     # Minus infinity is how a module rules out a class.
-    values = outputs.max(axis=1) if task.has_classes else outputs
+    values = outputs.reshape(len(outputs), -1).max(axis=1) if task.has_classes else outputs
     if len(rows := indices[np.nonzero(~np.isfinite(values))[0]]):
         raise ValueError(f"The model's outputs overflow in row {rows[0]}: check its values.")

@@ -69,7 +69,7 @@ classes_ : ndarray of shape (n_classes,)
         self
         """
         reporter = self._build_reporter(X, y)
-        with self._rollback_on_error():
+        with self._enter_training():
             self._check_params()
             if self.class_weight == "balanced":
                 raise ValueError("partial_fit cannot compute class_weight='balanced': give a dict.")

@@ -17,7 +17,6 @@ from leitnerskl.models.inputs import has_embedding
 from leitnerskl.models.mlp import MIN_BFLOAT16_INPUTS
 from leitnerskl.models.pretrained.freezing import Freezing, find_layers, shares_parameters
 from leitnerskl.models.pretrained.layers import compute_head_inputs, find_head_layers
-from leitnerskl.models.spectrum import is_pretrained
 from leitnerskl.optim.whitened_adamw import DEFAULT_RANK, WhitenedAdamW
 from leitnerskl.training.callback_support import may_stop_early
 from leitnerskl.training.config import CUSTOM, TrainingConfig
@@ -35,6 +34,8 @@ SHRINKAGE_STANDARD_ERRORS, MAX_SHRINKAGE = 0.5, 0.125
 SMALL_FIT_BATCH_SIZE, SMALL_FIT_STEPS, SMALL_FIT_EPOCHS, EPOCHS_PER_ROOT_SAMPLE = 64, 32, 14, 0.45
 # A fit of the default length is short, so a schedule must leave each epoch this many steps.
 MIN_BATCHES = 8
+# Below this ratio of class sizes, each batch holds enough of all classes to fit the intercept.
+MIN_CALIBRATED_IMBALANCE = 10
 NET_LRS = 0.003, 0.05
 WHITENED_LR_FACTOR, SAMPLES_PER_RANK = 5 / 3, 16
 # Whitening was measured on no larger modules, and did nothing for those that read tokens.
@@ -43,6 +44,8 @@ MAX_WHITENED_MATRICES, MAX_WHITENED_WEIGHTS = 8, 10**6
 TEXT_LR, TEXT_HIDDEN_SIZE, MAX_TEXT_LR = 2e-4, 384, 1e-3
 # That of other backbones; under batch normalization, relative to the weights' standard deviation.
 BACKBONE_LR, RELATIVE_BACKBONE_LR = 3e-5, 0.012
+# A vision transformer whose lowest layers train too is unstable at `BACKBONE_LR`.
+UNFROZEN_BACKBONE_LR = 1e-5
 ADAPTER_LR_MULTIPLIER, FROZEN_FRACTION = 5, 1 / 3
 # An Adam step changes a logit by up to the head's learning rate times the L1 norm of its input.
 LOGIT_STEP, MAX_HEAD_LR = 1.0, 0.03
@@ -64,6 +67,8 @@ class FitContext(NamedTuple):
     device: torch.device
     is_partial_fit: bool
     is_continued: bool
+    # The largest class's total weight over the smallest's, or 1 without classes.
+    imbalance_ratio: float
 
 
 def resolve_validation_fraction(params: SharedParams, callbacks: list[Callback]) -> float:
@@ -88,6 +93,8 @@ def resolve_mlp_config(context: FitContext, sizes: list[int], is_sparse: bool) -
     )
     if context.is_partial_fit:
         return _apply_params(config, context)
+    is_imbalanced = context.imbalance_ratio >= MIN_CALIBRATED_IMBALANCE
+    config = replace(config, calibrates_intercept=is_imbalanced and params.criterion is None)
     # Words are hardly correlated, and rare ones need Adam's long averages.
     if is_auto(params.optimizer) and not is_sparse:
         # The first layer gains nothing from a higher rank, nor an output layer of few classes
@@ -116,7 +123,8 @@ def resolve_net_config(
 ) -> TrainingConfig:
     """Resolve the parameters of a user's module. `head_names` is None unless it is pretrained."""
     if head_names is not None and is_auto(context.params.lr):
-        config = resolve_backbone_config(context, module, HEAD_LR)
+        lr = BACKBONE_LR if has_embedding(module) else UNFROZEN_BACKBONE_LR
+        config = resolve_backbone_config(context, module, lr, HEAD_LR)
         return replace(config, head_parameter_names=head_names)
     parameters = (each for each in module.parameters() if not torch.nn.parameter.is_lazy(each))
     sizes = [parameter.numel() for parameter in parameters if parameter.ndim > 1]
@@ -139,15 +147,20 @@ def resolve_net_config(
 
 
 def resolve_freezing(
-    model: Any, embeddings: object, n_layers: Any, has_new_embeddings: bool = False
+    model: Any,
+    embeddings: object,
+    n_layers: Any,
+    is_pretrained: bool,
+    has_new_embeddings: bool = False,
 ) -> Freezing:
-    """Resolve `freeze_embeddings` and `freeze_layers`. Only pretrained layers are frozen."""
+    """Resolve `freeze_embeddings` and `freeze_layers`. Only a pretrained model is frozen."""
     if is_auto(n_layers):
         layers = torch.nn.ModuleList(find_layers(model))
         n_layers = round(FROZEN_FRACTION * len(layers))
         trains_embeddings = has_new_embeddings if is_auto(embeddings) else not embeddings
-        can_freeze = is_pretrained(layers[:n_layers]) and not shares_parameters(layers, n_layers)
-        n_layers *= can_freeze and not trains_embeddings
+        can_freeze = is_pretrained and not shares_parameters(layers, n_layers)
+        # An adapter's config says which layers it trains.
+        n_layers *= can_freeze and not trains_embeddings and not hasattr(model, "peft_config")
     return Freezing(bool(_resolve_auto(embeddings, n_layers)), int(n_layers))
 
 
@@ -169,10 +182,15 @@ def resolve_text_config(context: FitContext, model: Any, inputs: State) -> Train
     )
 
 
-def resolve_backbone_config(context: FitContext, module: Any, head_lr: float) -> TrainingConfig:
-    """Resolve the parameters of a pretrained image model, or of a pretrained module."""
+def resolve_backbone_config(
+    context: FitContext, module: Any, lr: float, head_lr: float
+) -> TrainingConfig:
+    """Resolve the parameters of a pretrained image model, or of a pretrained module.
+
+    `lr` applies unless it has batch normalization.
+    """
     if not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in module.modules()):
-        return _resolve_fine_tuning(context, module, BACKBONE_LR, head_lr, min_epochs=3)
+        return _resolve_fine_tuning(context, module, lr, head_lr, min_epochs=3)
     # Batch normalization makes the weights' scale arbitrary, and large steps safe.
     scales = [float(each.detach().std()) for each in module.parameters() if each.ndim > 1]
     lr = RELATIVE_BACKBONE_LR * float(np.nanmedian(scales))
@@ -181,7 +199,7 @@ def resolve_backbone_config(context: FitContext, module: Any, head_lr: float) ->
 
 def resolve_image_config(context: FitContext, model: Any, inputs: State) -> TrainingConfig:
     """Resolve the parameters of an image model. `inputs` is any batch for it."""
-    config = resolve_backbone_config(context, model, _get_head_lr(model, inputs))
+    config = resolve_backbone_config(context, model, BACKBONE_LR, _get_head_lr(model, inputs))
     is_probe = model.config.has_probe_head and _has_default_length(context.params)
     return replace(config, max_epochs=1) if is_probe else config
 
@@ -264,6 +282,8 @@ def _apply_params(
         max_gradient_norm=None if has_clipping else defaults.max_gradient_norm,
         mixed_precision=bool(_resolve_auto(params.mixed_precision, defaults.mixed_precision)),
         min_batches=MIN_BATCHES if _has_default_length(params) else defaults.min_batches,
+        validates_with_criterion=params.criterion is not None,
+        freezes_statistics=True,
         patience=int(params.patience) if params.early_stopping and not is_partial_fit else None,
     )
     return replace(config, max_epochs=1, max_passes=None) if is_partial_fit else config

@@ -1,21 +1,27 @@
 """The validated arguments of one call of fit or partial_fit."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 lazy import pandas as pd
 
 from leitnerskl._checks import check_per_sample
-from leitnerskl._types import Floats, Indices
+from leitnerskl._types import Floats, Indices, State
 from leitnerskl.callbacks.fit_tasks import FitTaskReporter
 from leitnerskl.data.samples import SampleSet
-from leitnerskl.data.sources import DatasetArray, to_dense
+from leitnerskl.data.sources import DatasetArray
 from leitnerskl.data.splitting import split_groups, split_stratified
+from leitnerskl.estimators.params import SharedParams
+from leitnerskl.estimators.user_callbacks import copy_named_callbacks
 from leitnerskl.tasks.base import Task
+from leitnerskl.training.agreement import describe_callbacks, describe_items
 
-N_COMPARED_ROWS = 8
+# These may differ between the processes of a fit.
+LOCAL_PARAMS = {"callbacks", "device", "num_workers", "verbose"}
 
 # An alias is evaluated lazily, so pandas is not imported here.
 type PandasIndex = pd.Index | None
@@ -73,8 +79,24 @@ def attach_weight(samples: SampleSet, weight: Floats) -> tuple[SampleSet, float]
     return replace(samples, weight=relative), mean
 
 
-def summarize_samples(samples: SampleSet) -> object:
-    """Return values that all ranks must agree on. Files may have other paths on each machine."""
-    indices = np.linspace(0, len(samples) - 1, N_COMPARED_ROWS).astype(np.intp)
-    rows = None if isinstance(samples.source.X, DatasetArray) else samples.get_features(indices)
-    return repr(to_dense(rows).tolist()) if rows is not None else None, samples.y, samples.weight
+def describe_call(params: SharedParams, data: FitData) -> State:
+    """Return what all processes of a fit must agree on, by name."""
+    values = {k: v for k, v in params.get_params(deep=False).items() if k not in LOCAL_PARAMS}
+    values |= describe_callbacks(copy_named_callbacks(params.callbacks))
+    values["checkpoint_dir"] = params.checkpoint_dir is None
+    for name in {"model", "tokenizer"} & values.keys():  # Each machine may have its own path.
+        source = getattr(values[name], "name_or_path", values[name])
+        values[name] = source and Path(source).name
+    if isinstance(criterion := params.criterion, torch.nn.Module):
+        tensors = [each for each in vars(criterion).values() if isinstance(each, torch.Tensor)]
+        values["the criterion's weights"] = [*criterion.buffers(), *tensors]
+    for suffix, samples in (("", data.samples), ("_val", data.validation)):
+        if samples is not None:
+            X = samples.source.X
+            is_dataset = isinstance(X, DatasetArray)
+            values |= {
+                f"X{suffix}": describe_items(X.load_contents, X.shape[0]) if is_dataset else X,
+                f"y{suffix}": (data.task.describe_encoding(), samples.y),
+                f"sample_weight{suffix}": (samples.source_indices, samples.weight),
+            }
+    return values | {"difficulty": data.samples.difficulty, "groups": data.samples.groups}

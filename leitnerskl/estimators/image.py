@@ -5,11 +5,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, cast
 
+import numpy as np
+import torch
 from sklearn.utils import Tags
 
-from leitnerskl._checks import check_flag, check_integer, is_auto
+from leitnerskl._checks import check_flag, check_integer, check_option, is_auto
 from leitnerskl._types import State
 from leitnerskl.data.images import ImagePreprocessor, validate_images
+from leitnerskl.data.pixels import ImageDecoder, infer_bit_depth
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.estimators.defaults import (
     FitContext,
@@ -19,15 +22,19 @@ from leitnerskl.estimators.defaults import (
 from leitnerskl.estimators.job import Model, TrainingJob
 from leitnerskl.estimators.placement import resolve_placement
 from leitnerskl.estimators.pretrained import BasePretrainedClassifier
+from leitnerskl.models.normalization import is_pretrained
 from leitnerskl.models.pretrained.freezing import Freezing, find_layers, freeze_backbone
 from leitnerskl.models.pretrained.layers import get_head_parameters
 from leitnerskl.models.pretrained.probe import fit_probe
-from leitnerskl.models.spectrum import is_pretrained
 from leitnerskl.tasks.base import Task
 from leitnerskl.training.config import TrainingConfig
+from leitnerskl.training.rng import preserve_global_rngs
 lazy from leitnerskl.models.pretrained import loading, resolution
 
 MAX_IMAGE_SIZE = 4096
+RESIZE_MODES = "stretch", "pad", "crop"
+# The images from which the bit depth of 16-bit files is inferred.
+N_INSPECTED_IMAGES = 64
 
 
 @dataclass(repr=False, eq=False)
@@ -46,11 +53,15 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
     image_size : int or None, default=None
         The side of the model's input, in pixels. None is the model's own. Time grows at least
         with its square.
+    resize_mode : {"stretch", "pad", "crop"}, default="stretch"
+        How an image becomes square: by scaling each side on its own, by padding its shorter
+        side, or by a center crop, which hides its edges. A saved model does the same.
     augment : bool, default=True
         Train on random crops of 85% to 100% of each image. Nothing is flipped.
     freeze_layers : int or "auto", default="auto"
         Freeze the stem and this many of the lowest blocks. ``"auto"`` is a third of them, or
-        the whole backbone if a linear probe shows that its features suffice.
+        the whole backbone if a linear probe shows that its features suffice, or none with
+        `peft_config`.
     peft_config : peft.PeftConfig or None, default=None
         Train adapters, such as LoRA's, and the head, instead of the backbone's weights.
     trust_remote_code : bool, default=False
@@ -61,7 +72,7 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
     ----------
     {shared_attributes}
     image_processor_ : transformers.BaseImageProcessor
-        The model's own resizing and normalization.
+        The resizing, and the model's own normalization.
 
     Examples
     --------
@@ -78,6 +89,7 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
     model: Any = "facebook/dinov2-small"
     _: KW_ONLY
     image_size: int | None = None
+    resize_mode: str = "stretch"
     augment: bool = True
 
     @property
@@ -94,17 +106,18 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
         super()._check_params()
         if self.image_size is not None:
             check_integer(self.image_size, "image_size", 1, MAX_IMAGE_SIZE)
+        check_option(self.resize_mode, "resize_mode", RESIZE_MODES)
         check_flag(self.augment, "augment")
 
     def _validate_X(self, X: Any, reset: bool) -> Any:
         return validate_images(X)
 
     def _build_model(self, task: Task, samples: SampleSet) -> Model:
-        module, processor, _, has_kept_head = loaded = loading.load_image_model(
-            self.model, list(map(str, task.classes)), self.image_size, bool(self.trust_remote_code)
-        )
+        module, processor, _, has_kept_head = loaded = self._load_model(task, self.resize_mode)
         self._prepare_head(loaded, task, samples)
-        model, module.config.has_probe_head = self._wrap_model(module, processor), False
+        decoder, augment = self._fit_decoder(samples), bool(self.augment)
+        preprocessor = ImagePreprocessor("float32", processor, augment, decoder, self.resize_mode)
+        model, module.config.has_probe_head = Model(module, preprocessor), False
         is_default = is_auto(self.freeze_layers) and is_auto(self.lr) and self.peft_config is None
         if is_default and task.has_classes and not has_kept_head and is_pretrained(module):
             samples = replace(samples, source=model.preprocessor.transform(samples.source.X))
@@ -117,6 +130,37 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
                 parameter.requires_grad_(False)
         return self._prepare_backbone(model)
 
+    def _load_model(self, task: Task, resize_mode: str | None) -> loading.LoadedModel:
+        labels, trust = list(map(str, task.classes)), bool(self.trust_remote_code)
+        return loading.load_image_model(self.model, labels, self.image_size, resize_mode, trust)
+
+    def _fit_decoder(self, samples: SampleSet) -> ImageDecoder:
+        indices = np.unique(np.linspace(0, len(samples) - 1, N_INSPECTED_IMAGES, dtype=np.intp))
+
+        def inspect_images() -> int:
+            with preserve_global_rngs(torch.device("cpu")):  # A Dataset may draw from them.
+                return infer_bit_depth(samples.get_features(indices))
+
+        # Workers could not report the result, and a checkpoint must store it.
+        if self.num_workers or self.checkpoint_dir is not None:
+            return ImageDecoder(inspect_images())
+        return ImageDecoder(pending_bit_depth=inspect_images)
+
+    def _restore_model(self, job: TrainingJob, saved: State) -> Model:
+        module: Any = job.model.module
+        state, preprocessor = (
+            saved["preprocessing"],
+            cast(ImagePreprocessor, job.model.preprocessor),
+        )
+        processor = preprocessor.processor
+        if state["resize_mode"] != preprocessor.resize_mode:
+            module, processor, *_ = self._load_model(job.task, state["resize_mode"])
+            module.config.has_probe_head = False
+            self._prepare_backbone(self._wrap_model(module, processor, state))
+        is_frozen = 0 < job.config.freeze_layers == len(find_layers(module))
+        module.config.has_probe_head = is_auto(self.freeze_layers) and is_frozen
+        return self._wrap_model(module, processor, state)
+
     def _copy_model(self, samples: SampleSet) -> Model:
         model = super()._copy_model(samples)
         module: Any = model.module
@@ -126,20 +170,22 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
         return model
 
     @contextmanager
-    def _prepare_training(self, job: TrainingJob) -> Iterator[State]:
+    def _prepare_training(self, job: TrainingJob) -> Iterator[None]:
         module: Any = job.model.module
         with ExitStack() as stack:
             if module.config.has_probe_head:  # Batch statistics would change the probe's features.
                 stack.enter_context(module.register_forward_pre_hook(_set_eval_mode))
-            yield stack.enter_context(super()._prepare_training(job))
+            yield
+        cast(ImagePreprocessor, job.model.preprocessor).decoder.pending_bit_depth = None
 
-    def _wrap_model(self, module: Any, processor: Any) -> Model:
-        return Model(module, ImagePreprocessor(processor=processor, augment=bool(self.augment)))
+    def _wrap_model(self, module: Any, processor: Any, state: State) -> Model:
+        preprocessor = ImagePreprocessor(processor=processor, augment=bool(self.augment))
+        return Model(module, preprocessor.restore_state(state))
 
     def _resolve_freezing(self, model: Model) -> Freezing:
         module: Any = model.module
         n_layers = len(find_layers(module)) if module.config.has_probe_head else self.freeze_layers
-        return resolve_freezing(module, "auto", n_layers)
+        return resolve_freezing(module, "auto", n_layers, self._is_pretrained)
 
     def _resolve_defaults(self, context: FitContext, model: Model) -> TrainingConfig:
         processor = cast(ImagePreprocessor, model.preprocessor).processor

@@ -12,6 +12,7 @@ from skorch.callbacks import Callback, GradientNormClipping, PrintLog
 from skorch.helper import predefined_split
 
 from leitnerskl._types import State
+from leitnerskl.callbacks.calibration import InterceptCalibration
 from leitnerskl.callbacks.divergence import DivergenceCheck
 from leitnerskl.callbacks.early_stopping import CycleEarlyStopping
 from leitnerskl.callbacks.gradients import FusedAdamCheck, GradientMaskCheck
@@ -76,14 +77,16 @@ class TrainingJob:
             validation = replace(validation, source=source)
         return replace(self, model=model, training=training, validation=validation)
 
-    def run(self, net_options: State) -> tuple[ScheduledNet, TrainingState]:
+    def run(self) -> tuple[ScheduledNet, TrainingState]:
         """Train, and return the net and its final state."""
         with ExitStack() as stack:
             n_micro_batches = self.params.gradient_accumulation_steps
             stack.enter_context(explain_out_of_memory(self.config.batch_size, n_micro_batches))
+            # The caller's autocast would cache its casts of the weights for the whole fit.
+            stack.enter_context(torch.autocast(self.device.type, enabled=False))
             has_bar = self.params.verbose and self.group.is_main
             bar = stack.enter_context(closing(ProgressBar())) if has_bar else None
-            net = self._build_net(self._build_callbacks(bar), **net_options)
+            net = self._build_net(self._build_callbacks(bar))
             state = self._build_state()
             net.run_training(self.training, state)
         net.train_split = net.autocast_dtype = None  # A pickle predicts in full precision too.
@@ -97,18 +100,16 @@ class TrainingJob:
         name = self.config.optimizer
         return self.params.optimizer if name == CUSTOM else OPTIMIZERS[name]
 
-    def _build_net(
-        self,
-        callbacks: list[tuple[str, Callback]],
-        head_parameters: tuple[torch.Tensor, ...] = (),
-    ) -> ScheduledNet:
+    def _build_net(self, callbacks: list[tuple[str, Callback]]) -> ScheduledNet:
         config = self.config
         optimizer = partial(
             build_optimizer,
             factory=self._get_optimizer_factory(),
             options=config.optimizer_options,
             weight_decay=config.weight_decay,
-            head_parameters=head_parameters,
+            head_parameters=[
+                *map(self.model.module.get_parameter, config.head_parameter_names or ())
+            ],
             head_lr_multiplier=config.head_lr_multiplier,
         )
         net = build_net(
@@ -125,6 +126,7 @@ class TrainingJob:
             verbose=any(isinstance(callback, PrintLog) for _, callback in callbacks),
         )
         net.autocast_dtype = torch.bfloat16 if config.mixed_precision else None
+        net.freezes_statistics = config.freezes_statistics
         net.num_workers = self.params.num_workers
         net.gradient_accumulation_steps = int(self.params.gradient_accumulation_steps)
         net.history.extend(self.history)
@@ -136,7 +138,8 @@ class TrainingJob:
     def _build_callbacks(self, bar: ProgressBar | None) -> list[tuple[str, Callback]]:
         """Return the callbacks in order. Checkpoints store their state under these names."""
         config = self.config
-        before: dict[str, Callback] = {"divergence": DivergenceCheck(), "metrics": EpochMetrics()}
+        metrics = EpochMetrics(config.validates_with_criterion)
+        before: dict[str, Callback] = {"divergence": DivergenceCheck(), "metrics": metrics}
         after: dict[str, Callback | None] = {}
         if (name := config.lr_schedule) is not None:
             lr_schedule: Any = self.params.lr_schedule if name == CUSTOM else name
@@ -158,6 +161,8 @@ class TrainingJob:
             before["unmasked_gradients"] = after["masked_gradients"] = GradientMaskCheck()
         if self._get_optimizer_factory() in FUSED_OPTIMIZERS:
             after["fused_adam"] = FusedAdamCheck()
+        if config.calibrates_intercept:
+            after["calibration"] = InterceptCalibration()
         after |= {"reporter": self.reporter, "checkpoint": self.checkpoint, "progress_bar": bar}
         first, last = (
             [(f"leitnerskl_{name}", each) for name, each in group.items() if each is not None]

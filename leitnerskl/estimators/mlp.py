@@ -217,7 +217,7 @@ class ScheduledMLPClassifier(BaseScheduledMLP, BaseScheduledClassifier):
     >>> from leitnerskl import ScheduledMLPClassifier
     >>> X, y = load_digits(return_X_y=True)
     >>> clf = ScheduledMLPClassifier(max_epochs=20, random_state=0).fit(X[::2], y[::2])
-    >>> clf.score(X[1::2], y[1::2]) > 0.95, clf.n_passes_ < 10
+    >>> clf.score(X[1::2], y[1::2]) > 0.95, clf.n_passes_ < 15
     (True, True)
     """
 

@@ -2,40 +2,46 @@
 
 import warnings
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.utils import Tags
 
 from leitnerskl._types import State
 from leitnerskl.data.arrays import validate_array
+from leitnerskl.data.items import check_tuple_items, select_columns, takes_several_inputs
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import (
     DatasetArray,
     Preprocessor,
     is_dataset,
     is_dict,
+    is_hugging_face_dataset,
     to_dense,
     to_records,
 )
 from leitnerskl.estimators.base import BaseScheduledEstimator
 from leitnerskl.estimators.classifier import BaseScheduledClassifier
 from leitnerskl.estimators.defaults import FitContext, resolve_net_config
-from leitnerskl.estimators.job import Model, TrainingJob
+from leitnerskl.estimators.fit_data import FitData
+from leitnerskl.estimators.job import Model
 from leitnerskl.estimators.params import is_module
 from leitnerskl.estimators.regressor import BaseScheduledRegressor
 from leitnerskl.models.inputs import has_embedding, is_double, is_lazy, probe_input_dtype
 from leitnerskl.models.module_copy import copy_modules, copy_to_cpu
-from leitnerskl.models.spectrum import find_untrained_parameters
+from leitnerskl.models.normalization import find_head_parameters
 from leitnerskl.tasks.base import Task
 from leitnerskl.training.config import TrainingConfig
+from leitnerskl.training.rng import preserve_global_rngs
 
 PREFIX = "module__"
 # Above this, float32 cannot represent every integer.
 MAX_EXACT_FLOAT32 = 2**24
+# The items of a Dataset whose last element is compared with y.
+N_CHECKED_ITEMS = 32
 
 
 @dataclass(repr=False, eq=False)
@@ -44,8 +50,10 @@ class BaseScheduledNetEstimator(BaseScheduledEstimator):
 
     _model_parameters_doc = """\
 module : torch.nn.Module or its class
-    It returns an output for each class or target, or a Hugging Face output. A pretrained one
-    is fine-tuned at a low learning rate. Each fit trains a copy of an instance.
+    It returns an output for each class or target, or a Hugging Face output. For two classes,
+    one logit suffices. A pretrained backbone of over a million weights, which is told by its
+    trained normalization layers, is fine-tuned at a low learning rate.
+    Each fit trains a copy of an instance.
 module_params : dict or None, default=None
     The arguments for a class. ``module__name`` reads and writes them.
 """
@@ -86,7 +94,26 @@ module_params : dict or None, default=None
             return validate_array(self, X, reset, allow_nd=True)
         for name in ("n_features_in_", "feature_names_in_") if reset else ():
             self.__dict__.pop(name, None)
+        if is_dict(X) or is_hugging_face_dataset(X):
+            X = select_columns(self.module, X)
         return to_records(X) if is_dict(X) else DatasetArray(X)
+
+    def _validate_fit_data(self, *args: Any, **kwargs: Any) -> FitData:
+        data = super()._validate_fit_data(*args, **kwargs)
+        samples, task = data.samples, data.task
+        if isinstance(X := samples.source.X, DatasetArray) and takes_several_inputs(self.module):
+            checked = samples.select(np.linspace(0, len(samples) - 1, N_CHECKED_ITEMS, dtype=int))
+            with preserve_global_rngs(torch.device("cpu")):
+                items = [X.dataset[index] for index in np.asarray(checked.source_indices).tolist()]
+            targets = checked.y if task.has_classes else task.decode_targets(checked.y)
+            check_tuple_items(items, task.n_outputs, targets)
+        return data
+
+    def _predict(self, X: Any, method: str) -> NDArray[Any]:
+        if self.__sklearn_is_fitted__() and is_dataset(X) and takes_several_inputs(self.module):
+            with preserve_global_rngs(torch.device("cpu")):
+                check_tuple_items([DatasetArray(X).dataset[0]], self.net_.task.n_outputs)
+        return super()._predict(X, method)
 
     def _build_model(self, task: Task, samples: SampleSet) -> Model:
         module = self._build_module().cpu()
@@ -117,12 +144,8 @@ module_params : dict or None, default=None
         if context.is_continued:
             head_names = getattr(self.config_, "head_parameter_names", None)
         else:
-            head_names = find_untrained_parameters(model.module)
+            head_names = find_head_parameters(model.module)
         return resolve_net_config(context, model.module, head_names)
-
-    def _prepare_training(self, job: TrainingJob) -> AbstractContextManager[State]:
-        head = map(job.model.module.get_parameter, job.config.head_parameter_names or ())
-        return nullcontext({"head_parameters": tuple(head)})
 
     def _pack_model(self, model: Model) -> State:
         preprocessing = model.preprocessor.get_state()
@@ -139,7 +162,7 @@ class ScheduledNetClassifier(BaseScheduledNetEstimator, BaseScheduledClassifier)
     X is an array of any number of dimensions, or a map-style torch ``Dataset`` of which
     only the samples that are selected are loaded. The module gets float32, or float64 if its
     parameters are. If it has an embedding layer, it gets integers as int64. A dict of arrays, or
-    a ``Dataset`` of dicts, gives it keyword arguments.
+    a ``Dataset`` of dicts such as a ``datasets.Dataset``, gives it keyword arguments.
 
     Parameters
     ----------

@@ -66,11 +66,12 @@ weight_decay : float or "auto", default="auto"
     It rises while an MLP or a small module memorizes samples, and lets an MLP drop features.
 criterion : torch.nn.Module, its class or None, default=None
     The loss of the outputs and the class indices, indicators or standardized targets.
-    None is cross-entropy, or in regression the squared error.
+    None is cross-entropy, or in regression the squared error. A regressor's criterion must
+    depend only on the residual.
 early_stopping : bool, default=False
     Stop when `scoring` no longer improves, and restore the best parameters.
 scoring : str, callable or None, default="loss"
-    What to monitor on a validation set: the default loss, or a scikit-learn scorer such as
+    What to monitor on a validation set: the criterion, or a scikit-learn scorer such as
     ``"roc_auc"``, which is recorded as ``valid_score``. None is the metric of `score`.
 validation_fraction : float or None, default=None
     The fraction of each class to score after each epoch, unless `fit` gets ``X_val``.

@@ -9,7 +9,7 @@ from leitnerskl._checks import is_auto
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import DatasetArray
 from leitnerskl.models.inputs import has_embedding
-from leitnerskl.training.distributed import ProcessGroup, is_launched, join_process_group
+from leitnerskl.training.distributed import ProcessGroup, join_process_group, select_local_device
 
 # A step of fewer multiplications takes a CPU less time than a GPU needs to launch its kernels.
 MIN_GPU_MULTIPLICATIONS, TYPICAL_BATCH_SIZE = 2**26, 512
@@ -22,10 +22,9 @@ class Placement(NamedTuple):
 
 def resolve_placement(device: object, is_small: bool = False) -> Placement:
     """Return this process's device, and its group if a launcher has started several."""
-    if not is_launched():
-        return Placement(resolve_device(device, is_small), ProcessGroup())
-    group, local_device = join_process_group(resolve_device(device))
-    return Placement(local_device, group)
+    if (group := join_process_group()).size == 1:
+        return Placement(resolve_device(device, is_small), group)
+    return Placement(select_local_device(resolve_device(device)), group)
 
 
 def resolve_device(device: object, is_small: bool = False) -> torch.device:

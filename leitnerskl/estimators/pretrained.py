@@ -2,8 +2,6 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, cast
 
@@ -15,7 +13,8 @@ from leitnerskl._types import State
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.estimators.classifier import BaseScheduledClassifier
 from leitnerskl.estimators.defaults import FitContext
-from leitnerskl.estimators.job import Model, TrainingJob
+from leitnerskl.estimators.job import Model
+from leitnerskl.models.normalization import is_pretrained
 from leitnerskl.models.pretrained.freezing import Freezing, freeze_backbone
 from leitnerskl.models.pretrained.layers import find_output_layers, get_head_parameters
 from leitnerskl.tasks.base import Task
@@ -28,6 +27,8 @@ class BasePretrainedClassifier(BaseScheduledClassifier):
     """A subclass supplies the processor (a tokenizer, for texts) and the defaults."""
 
     _modality: ClassVar[str]
+    # Whether the model was trained before the first call, which later calls cannot tell.
+    _is_pretrained = True
 
     freeze_layers: int | str = "auto"
     peft_config: Any = None
@@ -44,14 +45,15 @@ class BasePretrainedClassifier(BaseScheduledClassifier):
         ----------
         folder : str or path
             The output directory. The label names are the strings of ``classes_``, and any
-            adapters are merged into the weights.
+            adapters are merged into the weights. A model or adapter that is there is replaced,
+            and other files are kept.
         """
         check_is_fitted(self)
         loading.save_model(self.net_.module_, self._processor, folder)
 
     @abstractmethod
-    def _wrap_model(self, module: Any, processor: Any) -> Model:
-        """Return `module` with a preprocessor that applies `processor`."""
+    def _wrap_model(self, module: Any, processor: Any, state: State) -> Model:
+        """Return `module` with a preprocessor that applies `processor`, and has `state`."""
 
     @abstractmethod
     def _resolve_freezing(self, model: Model) -> Freezing:
@@ -84,19 +86,20 @@ class BasePretrainedClassifier(BaseScheduledClassifier):
 
     def _prepare_backbone(self, model: Model) -> Model:
         """Add the adapters and freeze. What the user froze in a loaded model stays frozen."""
+        self._is_pretrained = is_pretrained(model.module)
         parameters = list(model.module.parameters())
         frozen = [each for each in parameters if not each.requires_grad]
-        freezing = self._resolve_freezing(model)
         if self.peft_config is not None:
             adapters.add_adapters(model.module, self.peft_config)
-        freeze_backbone(model.module, freezing)
+        freeze_backbone(model.module, self._resolve_freezing(model))
         for parameter in frozen:
             parameter.requires_grad_(False)
         return model
 
     def _copy_model(self, samples: SampleSet) -> Model:
         module = super()._copy_model(samples).module
-        model, config = self._wrap_model(module, self._processor), self.config_
+        model = self._wrap_model(module, self._processor, self.net_.preprocessor.get_state())
+        config = self.config_
         # Unless these have changed, what a callback froze stays frozen.
         freezing = self._resolve_freezing(model)
         if not config or freezing != (config.freeze_embeddings, config.freeze_layers):
@@ -109,15 +112,14 @@ class BasePretrainedClassifier(BaseScheduledClassifier):
             self._resolve_defaults(context, model),
             freeze_embeddings=freezing.embeddings,
             freeze_layers=freezing.n_layers,
+            head_parameter_names=tuple(get_head_parameters(model.module)),
         )
-
-    @contextmanager
-    def _prepare_training(self, job: TrainingJob) -> Iterator[State]:
-        yield {"head_parameters": tuple(get_head_parameters(job.model.module).values())}
 
     def _pack_model(self, model: Model) -> State:
         processor = cast(Any, model.preprocessor).processor
-        return {"module": loading.pack_model(model.module, processor, bool(self.trust_remote_code))}
+        module = loading.pack_model(model.module, processor, bool(self.trust_remote_code))
+        return {"module": module, "preprocessing": model.preprocessor.get_state()}
 
     def _unpack_model(self, state: State) -> Model:
-        return self._wrap_model(*loading.unpack_model(state["module"], self._modality))
+        module, processor = loading.unpack_model(state["module"], self._modality)
+        return self._wrap_model(module, processor, state.get("preprocessing", {}))

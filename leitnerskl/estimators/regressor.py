@@ -50,7 +50,7 @@ target_mean_, target_scale_ : ndarray of shape (n_targets,)
         self
         """
         reporter = self._build_reporter(X, y)
-        with self._rollback_on_error():
+        with self._enter_training():
             self._check_params()
             task = self.net_.task if self.__sklearn_is_fitted__() else None
             self._partial_fit(X, y, sample_weight, task, reporter)

@@ -4,23 +4,22 @@ import inspect
 from numbers import Integral
 from pathlib import Path
 
-import numpy as np
 import torch
 from skorch.callbacks import LoadInitState
 
 from leitnerskl._checks import is_auto
 from leitnerskl._migrations.checkpoints import ReleasedFit, load_released_checkpoint
-from leitnerskl._types import Indices, State
+from leitnerskl._types import State
 from leitnerskl.checkpoint.attributes import refuse_checkpointing
 from leitnerskl.checkpoint.directory import CheckpointDirectory
-from leitnerskl.checkpoint.file_format import read_checkpoint
-from leitnerskl.checkpoint.fingerprint import Fingerprinter
+from leitnerskl.checkpoint.file_format import FORMAT, read_checkpoint
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import DatasetArray
 from leitnerskl.estimators.fit_data import FitData
 from leitnerskl.estimators.job import TrainingJob
 from leitnerskl.estimators.user_callbacks import copy_named_callbacks
-from leitnerskl.training.rng import preserve_global_rngs
+from leitnerskl.identity.fingerprint import Fingerprinter
+from leitnerskl.training.rng import hash_items
 
 # These change no result, or are identified by the device, model and callbacks that they give.
 EXCLUDED_PARAMS = {
@@ -33,8 +32,6 @@ EXCLUDED_PARAMS = {
     "device",
     "num_workers",
 }
-N_ITEMS_LOADED_TWICE = 256
-ITEMS_PER_CHUNK = 16
 
 
 def open_checkpoint(
@@ -55,6 +52,7 @@ def open_checkpoint(
         **_get_explicit_params(params),
         **{f"the callback {name}": callback for name, callback in callbacks.items()},
         **model_identity,
+        "the format": FORMAT,
         "the estimator's class": type(params),
         "the previous calls": job.history and (len(job.history), vars(job.continuation), job.seed),
         "device": job.device.type,
@@ -67,16 +65,13 @@ def open_checkpoint(
         identity["y_val"] = validation.y, validation.source_indices, validation.weight
     elif job.validation is not None and samples.groups is not None:
         identity["groups"] = samples.groups
-    fingerprint = Fingerprinter()
-    for name, value in identity.items():
-        with refuse_checkpointing(name):
-            identity[name] = fingerprint(value)
     root = Path(params.checkpoint_dir).expanduser().absolute()
-    directory = CheckpointDirectory(root, fingerprint(identity).hex())
+    directory = CheckpointDirectory(root, _compute_fingerprint(identity))
     saved = None
     if job.group.is_main and (saved := directory.load()) is None:
-        released_fit = ReleasedFit(job, samples, data.mean_weight, callbacks, directory.path)
-        saved = load_released_checkpoint(released_fit, read_checkpoint)
+        functions = _compute_fingerprint, hash_items, read_checkpoint
+        fit = ReleasedFit(job, data, callbacks, directory.path, identity, *functions)
+        saved = load_released_checkpoint(fit)
     return directory, job.group.broadcast(saved)
 
 
@@ -85,6 +80,14 @@ def describe_module(module: torch.nn.Module) -> State:
     # Tied layers, parameters and buffers are listed once.
     named = module.named_modules(), module.named_parameters(), module.named_buffers()
     return {"the module": (module, [[name for name, _ in pairs] for pairs in named])}
+
+
+def _compute_fingerprint(identity: State) -> str:
+    fingerprint, digests = Fingerprinter(), {}
+    for name, value in identity.items():
+        with refuse_checkpointing(name):
+            digests[name] = fingerprint(value)
+    return fingerprint(digests).hex()
 
 
 def _get_explicit_params(estimator: object) -> State:
@@ -99,23 +102,12 @@ def _get_explicit_params(estimator: object) -> State:
 
 
 def _describe_features(samples: SampleSet, device: torch.device) -> object:
-    return _hash_dataset(X, device) if isinstance(X := samples.source.X, DatasetArray) else X
-
-
-def _hash_dataset(dataset: DatasetArray, device: torch.device) -> bytes:
-    """Hash the items of a Dataset, since its files can change while the object does not."""
-
-    def hash_items(indices: Indices) -> bytes:
-        digest = b""
-        with preserve_global_rngs(device):
-            for chunk in np.split(indices, range(ITEMS_PER_CHUNK, len(indices), ITEMS_PER_CHUNK)):
-                digest = Fingerprinter()((digest, dataset.load_contents(chunk)))
-        return digest
-
-    probe = np.linspace(0, dataset.shape[0] - 1, N_ITEMS_LOADED_TWICE).astype(np.intp)
-    if hash_items(probe) != hash_items(probe):
+    if not isinstance(X := samples.source.X, DatasetArray):
+        return X
+    # A Dataset's files can change while the object does not.
+    if (digest := hash_items(X.load_contents, X.shape[0], device)) is None:
         raise ValueError(
             "checkpoint_dir cannot be used with this Dataset: its items differ under the same "
             "seed. Let it draw from the global generators of torch, NumPy or Python."
         )
-    return hash_items(np.arange(dataset.shape[0]))
+    return digest

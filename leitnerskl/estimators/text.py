@@ -12,7 +12,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from leitnerskl._checks import check_flag, check_integer, is_auto
-from leitnerskl._migrations.checkpoints import migrate_text_model
+from leitnerskl._migrations.checkpoints_0_5 import migrate_text_model
+from leitnerskl._migrations.embeddings import restrict_embeddings
 from leitnerskl._types import State
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.text import TextPreprocessor, TextSource, validate_texts
@@ -27,7 +28,6 @@ from leitnerskl.models.pretrained.layers import (
     get_pooling_layer,
     skip_unpooled_tokens,
 )
-from leitnerskl.models.pretrained.vocabulary import can_compact_embeddings, compact_embeddings
 from leitnerskl.tasks.base import Task
 from leitnerskl.training.config import TrainingConfig
 lazy from leitnerskl.models.pretrained import loading
@@ -56,7 +56,7 @@ class ScheduledTransformerClassifier(BasePretrainedClassifier):
         Freeze the embeddings. ``"auto"`` does so if any layer is frozen.
     freeze_layers : int or "auto", default="auto"
         Freeze the embeddings and this many of the lowest text layers, encoder layers first.
-        ``"auto"`` is a third of them, or none if the embeddings need training.
+        ``"auto"`` is a third of them, or none with `peft_config` or added tokens.
     peft_config : peft.PeftConfig or None, default=None
         Train adapters, such as LoRA's, and the head, instead of the backbone's weights.
     trust_remote_code : bool, default=False
@@ -128,7 +128,7 @@ class ScheduledTransformerClassifier(BasePretrainedClassifier):
     def _build_model(self, task: Task, samples: SampleSet) -> Model:
         module, tokenizer, has_new_head, _ = loaded = self._load_model(task)
         self._prepare_head(loaded, task, samples)
-        model = self._wrap_model(module, tokenizer)
+        model = self._wrap_model(module, tokenizer, {})
         if has_new_head and (layout := get_layout(module)) and get_pooling_layer(module) is None:
             if not loading.pools_first_token(self.model):
                 pooling.add_mean_pooling(module, layout)
@@ -142,14 +142,18 @@ class ScheduledTransformerClassifier(BasePretrainedClassifier):
     def _restore_model(self, job: TrainingJob, saved: State) -> Model:
         return migrate_text_model(job, saved)
 
-    def _wrap_model(self, module: Any, processor: Any) -> Model:
+    def _wrap_model(self, module: Any, processor: Any, state: State) -> Model:
         return Model(module, TextPreprocessor(processor=processor))
 
     def _resolve_freezing(self, model: Model) -> Freezing:
         tokens = _get_tokenizer(model).added_tokens_decoder.values()
         has_added_tokens = not all(token.special for token in tokens)
         return resolve_freezing(
-            model.module, self.freeze_embeddings, self.freeze_layers, has_added_tokens
+            model.module,
+            self.freeze_embeddings,
+            self.freeze_layers,
+            self._is_pretrained,
+            has_added_tokens,
         )
 
     def _resolve_defaults(self, context: FitContext, model: Model) -> TrainingConfig:
@@ -163,21 +167,20 @@ class ScheduledTransformerClassifier(BasePretrainedClassifier):
         return super()._describe_model(job) | {"the tokenizer": (tokens, vocabulary)}
 
     @contextmanager
-    def _prepare_training(self, job: TrainingJob) -> Iterator[State]:
-        module, tokens = job.model.module, cast(TextSource, job.training.source).tokens
+    def _prepare_training(self, job: TrainingJob) -> Iterator[None]:
+        module = job.model.module
         if pooling.needs_calibration(module):
             indices = np.linspace(0, len(job.training) - 1, N_CALIBRATION_TEXTS).astype(np.intp)
             pooling.standardize_features(module, cast(State, job.training.get_inputs(indices)))
         with ExitStack() as stack:
+            stack.enter_context(restrict_embeddings(job))
             if job.config.skip_unused_tokens and not job.is_partial_fit:
-                if can_compact_embeddings(module, tokens, job.callbacks.values()):
-                    stack.enter_context(compact_embeddings(module, tokens["input_ids"]))
                 stack.enter_context(skip_unpooled_tokens(module))
             if not job.config.uses_dropout:
                 stack.enter_context(disable_dropout(module))
             elif (layer := get_pooling_layer(module)) is not None:
                 stack.enter_context(disable_dropout(layer))
-            yield stack.enter_context(super()._prepare_training(job))
+            yield
 
     def _predict(self, X: Any, method: str) -> NDArray[Any]:
         check_is_fitted(self)

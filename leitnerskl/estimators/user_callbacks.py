@@ -12,6 +12,7 @@ from skorch.callbacks import Callback, LoadInitState, ParamMapper
 from skorch.utils import noop, to_numpy
 
 from leitnerskl.tasks.base import Task
+from leitnerskl.training.callback_support import LOGGERS
 from leitnerskl.training.masking import DataScheduleCallback
 
 PREFIX = "callbacks__"
@@ -19,15 +20,6 @@ UNSUPPORTED = {
     skorch_callbacks.InputShapeSetter: "the estimator builds the module; use nn.LazyLinear",
     DataScheduleCallback: "the estimator has its own; set data_schedule and max_passes",
 }
-LOGGERS = (
-    skorch_callbacks.MlflowLogger,
-    skorch_callbacks.NeptuneLogger,
-    skorch_callbacks.PrintLog,
-    skorch_callbacks.ProgressBar,
-    skorch_callbacks.SacredLogger,
-    skorch_callbacks.TensorBoard,
-    skorch_callbacks.WandbLogger,
-)
 
 
 def copy_named_callbacks(callbacks: object) -> dict[str, Callback]:

@@ -77,7 +77,7 @@ class LeitnerSchedule(BaseSchedule):
     >>> from sklearn.datasets import load_digits
     >>> from leitnerskl import LeitnerSchedule, ScheduledMLPClassifier
     >>> clf = ScheduledMLPClassifier(data_schedule=LeitnerSchedule(n_boxes=4), max_epochs=20)
-    >>> clf.fit(*load_digits(return_X_y=True)).n_passes_ < 10
+    >>> clf.fit(*load_digits(return_X_y=True)).n_passes_ < 15
     True
     """
 

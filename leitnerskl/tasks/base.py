@@ -1,16 +1,31 @@
 """The interface for everything that depends on the type of y."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from leitnerskl._types import Floats, Indices
 from leitnerskl.schedules.base import Answers, TrainingSet
 
 MAX_TARGET_COLUMNS = 8
+# The autograd nodes of operations that keep the values of their input.
+RESHAPING_NODES = (
+    "Squeeze",
+    "Unsqueeze",
+    "View",
+    "UnsafeView",
+    "Reshape",
+    "Select",
+    "Slice",
+    "ToCopy",
+)
+
+type LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 
 class Task(ABC):
@@ -20,6 +35,9 @@ class Task(ABC):
     has_classes: ClassVar[bool]
     estimator_type: ClassVar[str] = "classifier"
     default_scoring: ClassVar[str] = "accuracy"
+
+    # The losses of torch.nn that suit the task. If it is empty, `probe_criterion` decides.
+    torch_criteria: tuple[type, ...] = ()
 
     # A classifier's labels.
     classes: NDArray[Any]
@@ -41,6 +59,10 @@ class Task(ABC):
     def count_effective_samples(self, y: NDArray[Any]) -> int:
         """Return how many samples there are to learn from, as a constant predicts the others."""
 
+    def compute_imbalance_ratio(self, y: NDArray[Any], weight: Floats | None) -> float:
+        """Return the total weight of the largest class over that of the smallest."""
+        return 1.0
+
     @abstractmethod
     def compute_target_matrix(self, y: NDArray[Any]) -> NDArray[Any]:
         """Return a few numeric columns that stand for y when features are encoded."""
@@ -61,9 +83,26 @@ class Task(ABC):
         """Return what, beside the encoded targets, identifies y."""
         return self.classes
 
-    def cast_target(self, target: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
-        """Return a batch's `target` as the criterion takes it beside `outputs`."""
-        return target
+    def check_criterion(self, criterion: torch.nn.Module) -> None:
+        """Refuse a loss of torch's that reads the outputs differently than `predict` does."""
+        cls, allowed = type(criterion), self.torch_criteria
+        if allowed and cls.__module__.startswith("torch.nn.") and cls not in allowed:
+            raise ValueError(
+                f"criterion={cls.__name__} does not take the logits and targets of this y. Use "
+                f"one of {', '.join(each.__name__ for each in allowed)}, or a module of your own."
+            )
+
+    def probe_criterion(
+        self, criterion: object, compute_loss: LossFunction, outputs: Tensor, target: Tensor
+    ) -> None:
+        """Refuse a `criterion` that the encoding of y would change, given one batch."""
+        return None
+
+    @abstractmethod
+    def adapt_to_criterion(
+        self, criterion: object, outputs: Tensor, target: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return a batch's `outputs` and `target` as `criterion` takes them."""
 
     @abstractmethod
     def compute_feedback(self, outputs: torch.Tensor, y: NDArray[Any], indices: Indices) -> Answers:
@@ -82,3 +121,12 @@ class Task(ABC):
     @abstractmethod
     def predict(self, outputs: NDArray[np.float32]) -> NDArray[Any]:
         """Return the predictions, in the form of the user's y."""
+
+
+def check_logits(outputs: Tensor) -> None:
+    """Raise if the last operation that computed `outputs` is a sigmoid or a softmax."""
+    node: Any = outputs.grad_fn
+    while type(node).__name__.startswith(RESHAPING_NODES):
+        node = node.next_functions[0][0]
+    if type(node).__name__.startswith(("Sigmoid", "Softmax", "LogSoftmax")):
+        raise ValueError("The module must return logits, but it ends in sigmoid or softmax.")

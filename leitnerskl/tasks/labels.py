@@ -16,6 +16,8 @@ from leitnerskl.tasks.multiclass import MulticlassTask
 type ClassWeight = Mapping[Any, float] | str | None
 
 NUMERIC_TYPES = ("boolean", "integer", "floating", "mixed-integer-float")
+# More classes than this need two samples each on average.
+MAX_SPARSE_CLASSES = 1000
 
 
 def encode_labels(
@@ -26,6 +28,11 @@ def encode_labels(
     check_sample_count(len(weight), len(codes))
     present = labels[np.bincount(codes, weight) > 0]
     if classes is None:
+        if len(labels) > max(MAX_SPARSE_CLASSES, len(codes) / 2):
+            raise ValueError(
+                f"y has {len(labels):,} distinct values in {len(codes):,} samples, which is too "
+                "few samples for each class. For a continuous target, use a regressor."
+            )
         check_classification_targets(labels[codes] if labels.dtype.kind == "f" else codes)
         classes = np.sort(present)
     if len(classes) < 2:

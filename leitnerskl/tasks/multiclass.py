@@ -11,17 +11,22 @@ from torch import nn
 from leitnerskl._types import Floats, Indices
 from leitnerskl.data.batch import BatchWeight
 from leitnerskl.schedules.base import Answers, TrainingSet
-from leitnerskl.tasks.base import MAX_TARGET_COLUMNS, Task
+from leitnerskl.tasks.base import MAX_TARGET_COLUMNS, Task, check_logits
 
 # torch's softmax is not vectorized along a dimension that is shorter than this.
 SIMD_WIDTH = 16
+# These take a column for each class, and class indices.
+MULTICLASS_CRITERIA = nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss
 
 
 @dataclass(eq=False)
 class MulticlassTask(Task):
-    """Targets are indices into `classes`, and the module returns a logit for each class."""
+    """Targets are indices into `classes`, and the module returns a logit for each class.
 
-    has_classes = True
+    For two classes it may return one logit instead: that of the second class against the first.
+    """
+
+    has_classes, torch_criteria = True, MULTICLASS_CRITERIA
 
     classes: NDArray[Any]
 
@@ -32,6 +37,24 @@ class MulticlassTask(Task):
     def build_criterion(self) -> nn.Module:
         return nn.CrossEntropyLoss()
 
+    def check_criterion(self, criterion: nn.Module) -> None:
+        if self.n_outputs > 2 or not isinstance(criterion, nn.BCEWithLogitsLoss):
+            super().check_criterion(criterion)
+
+    def adapt_to_criterion(
+        self, criterion: object, outputs: torch.Tensor, target: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        if isinstance(criterion, MULTICLASS_CRITERIA):
+            logits = _expand_logits(outputs)
+            return logits.log_softmax(dim=1) if isinstance(
+                criterion, nn.NLLLoss
+            ) else logits, target
+        if not _has_one_logit(outputs) and isinstance(criterion, nn.BCEWithLogitsLoss):
+            outputs = outputs.diff(dim=1)
+        if _has_one_logit(outputs):
+            target = target.to(outputs.dtype).view_as(outputs)
+        return outputs, target
+
     def compute_initial_bias(self, y: NDArray[Any], weight: Floats | None) -> Floats:
         totals = np.bincount(y, weight, self.n_outputs)
         prior = totals / totals.sum()
@@ -41,6 +64,10 @@ class MulticlassTask(Task):
 
     def count_effective_samples(self, y: NDArray[Any]) -> int:
         return len(y) - int(np.bincount(y).max())
+
+    def compute_imbalance_ratio(self, y: NDArray[Any], weight: Floats | None) -> float:
+        totals = np.bincount(y, weight)
+        return float(totals.max() / totals[totals > 0].min())
 
     def compute_target_matrix(self, y: NDArray[Any]) -> NDArray[Any]:
         frequent = np.argsort(-np.bincount(y), kind="stable")
@@ -53,6 +80,9 @@ class MulticlassTask(Task):
         return TrainingSet(y, self.classes, *args, **kwargs)
 
     def check_outputs(self, outputs: torch.Tensor, n_samples: int) -> None:
+        if self.n_outputs == 2 and outputs.shape in ((n_samples,), (n_samples, 1)):
+            check_logits(outputs)
+            return
         if outputs.shape != (expected := (n_samples, self.n_outputs)):
             raise ValueError(
                 f"The module must return one output for each of the {self.n_outputs} classes, "
@@ -63,7 +93,7 @@ class MulticlassTask(Task):
 
     def compute_probabilities(self, outputs: torch.Tensor) -> torch.Tensor:
         """Return a new, differentiable tensor of the probabilities of `classes`."""
-        logits = outputs.float()
+        logits = _expand_logits(outputs.float())
         return logits.T.softmax(dim=0).T if logits.shape[1] < SIMD_WIDTH else logits.softmax(dim=1)
 
     def compute_feedback(self, outputs: torch.Tensor, y: NDArray[Any], indices: Indices) -> Answers:
@@ -83,7 +113,7 @@ class MulticlassTask(Task):
     def compute_metrics(
         self, outputs: torch.Tensor, y: NDArray[Any], weight: Floats | None
     ) -> dict[str, float]:
-        target = torch.as_tensor(y)
+        outputs, target = _expand_logits(outputs), torch.as_tensor(y)
         loss = nn.functional.cross_entropy(outputs, target, reduction="none")
         values = {"loss": loss.numpy(), "acc": (outputs.argmax(dim=1) == target).numpy()}
         return {name: float(np.average(each, weights=weight)) for name, each in values.items()}
@@ -92,17 +122,17 @@ class MulticlassTask(Task):
         return self.classes[y]
 
     def predict(self, outputs: NDArray[np.float32]) -> NDArray[Any]:
-        return self.classes[outputs.argmax(axis=1)]
+        return self.classes[_expand_logits(outputs).argmax(axis=1)]
 
     def predict_proba(self, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
         # Padding vectorizes it. Transposing would too, but rounds a row by its batch position.
-        n_samples, n_classes = outputs.shape
+        n_samples, n_classes = (outputs := _expand_logits(outputs)).shape
         padded = np.full((n_samples, max(n_classes, SIMD_WIDTH)), -np.inf, dtype=np.float32)
         padded[:, :n_classes] = outputs
         return torch.from_numpy(padded).softmax(1).numpy()[:, :n_classes]
 
     def predict_log_proba(self, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
-        return torch.from_numpy(outputs).log_softmax(1).numpy()
+        return torch.from_numpy(_expand_logits(outputs)).log_softmax(1).numpy()
 
 
 @dataclass(eq=False)
@@ -136,6 +166,19 @@ class SkorchClassificationTask(MulticlassTask):
             return table.clone() if self.is_probability else super().compute_probabilities(table)
         positive = table if self.is_probability else table.sigmoid()
         return torch.cat([1 - positive, positive], dim=1)
+
+
+def _has_one_logit(outputs: Any) -> bool:
+    return outputs.ndim == 1 or outputs.shape[1] == 1
+
+
+def _expand_logits(outputs: Any) -> Any:
+    """Return an array or tensor of `outputs` with a logit for each class."""
+    if not _has_one_logit(outputs):
+        return outputs
+    if isinstance(outputs, np.ndarray):
+        return np.pad(outputs.reshape(-1, 1), ((0, 0), (1, 0)))
+    return nn.functional.pad(outputs.reshape(-1, 1), (1, 0))
 
 
 def _is_distribution(outputs: torch.Tensor) -> bool:

@@ -13,7 +13,7 @@ from torch import nn
 
 from leitnerskl._checks import check_sample_count
 from leitnerskl._types import Floats, Indices
-from leitnerskl.tasks.base import MAX_TARGET_COLUMNS
+from leitnerskl.tasks.base import MAX_TARGET_COLUMNS, check_logits
 from leitnerskl.tasks.vector import VectorTask, get_column_names
 
 # The targets are held densely, at a byte each.
@@ -25,8 +25,10 @@ FLOAT32 = np.finfo(np.float32)
 class MultilabelTask(VectorTask):
     """Targets are indicators, and the module returns an independent logit for each label."""
 
+    torch_criteria = nn.BCEWithLogitsLoss, nn.MultiLabelSoftMarginLoss
+
     n_labels: int
-    # That of y, and so of the predictions.
+    # The dtype of y and of `predict`'s output.
     dtype: str
 
     def __post_init__(self) -> None:
@@ -57,8 +59,7 @@ class MultilabelTask(VectorTask):
 
     def check_outputs(self, outputs: torch.Tensor, n_samples: int) -> None:
         super().check_outputs(outputs, n_samples)
-        if type(outputs.grad_fn).__name__.startswith(("Sigmoid", "Softmax", "LogSoftmax")):
-            raise ValueError("The module must return logits, but it ends in sigmoid or softmax.")
+        check_logits(outputs)
 
     def compute_means(self, outputs: torch.Tensor) -> torch.Tensor:
         return outputs.float().sigmoid()

@@ -12,7 +12,7 @@ from torch import nn
 
 from leitnerskl._checks import check_sample_count
 from leitnerskl._types import Floats, Indices
-from leitnerskl.tasks.base import MAX_TARGET_COLUMNS
+from leitnerskl.tasks.base import MAX_TARGET_COLUMNS, LossFunction
 from leitnerskl.tasks.vector import VectorTask, get_column_names
 
 
@@ -33,6 +33,27 @@ class RegressionTask(VectorTask):
 
     def build_criterion(self) -> nn.Module:
         return nn.MSELoss()
+
+    def probe_criterion(
+        self,
+        criterion: object,
+        compute_loss: LossFunction,
+        outputs: torch.Tensor,
+        target: torch.Tensor,
+    ) -> None:
+        prefix = f"criterion={type(criterion).__name__} cannot be used in a regressor"
+        try:
+            losses = [compute_loss(outputs + shift, target + shift) for shift in (0, 3)]
+        except (TypeError, RuntimeError) as error:
+            raise ValueError(
+                f"{prefix}, which calls it with outputs and targets: {error}"
+            ) from error
+        if not torch.allclose(losses[0], losses[1], rtol=1e-3, atol=1e-4, equal_nan=True):
+            raise ValueError(
+                f"{prefix}: y is centered and scaled, so a criterion must depend only on the "
+                "residual, as HuberLoss does. Transform y with TransformedTargetRegressor, or use "
+                "DataScheduleMixin, which leaves y as it is."
+            )
 
     def compute_initial_bias(self, y: NDArray[Any], weight: Floats | None) -> Floats:
         return np.average(y, axis=0, weights=weight)

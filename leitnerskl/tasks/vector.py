@@ -62,8 +62,10 @@ class VectorTask(Task):
                 f"which is shape {expected} for this batch; got {tuple(outputs.shape)}."
             )
 
-    def cast_target(self, target: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
-        return target.to(outputs.dtype).view_as(outputs)
+    def adapt_to_criterion(
+        self, criterion: object, outputs: torch.Tensor, target: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        return outputs, target.to(outputs.dtype).view_as(outputs)
 
     def compute_feedback(self, outputs: torch.Tensor, y: NDArray[Any], indices: Indices) -> Answers:
         means = self.compute_means(outputs).numpy(force=True)

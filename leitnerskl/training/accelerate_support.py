@@ -8,9 +8,13 @@ from skorch import NeuralNet
 from skorch.utils import to_device
 from torch.nn.parallel import DistributedDataParallel
 
+from leitnerskl._types import State
+from leitnerskl.training.agreement import describe_callbacks, describe_items
 from leitnerskl.training.distributed import ProcessGroup
 from leitnerskl.training.state import TrainingState
 from leitnerskl.training.step_records import get_batch_records
+
+SHARED_PARAMS = {"batch_size", "criterion", "lr", "module", "optimizer"}
 
 
 @dataclass
@@ -38,12 +42,20 @@ def get_process_group(net: NeuralNet) -> ProcessGroup:
     return ProcessGroup()
 
 
+def describe_net(net: NeuralNet, dataset: Any) -> State:
+    """Return the parameters and the samples that all ranks must agree on, by name."""
+    params = {k: v for k, v in vars(net).items() if k.partition("__")[0] in SHARED_PARAMS}
+    items = describe_items(lambda indices: [dataset[i] for i in indices.tolist()], len(dataset))
+    callbacks = describe_callbacks(dict(net.callbacks_))
+    return params | callbacks | {"the criterion": list(net.criterion_.buffers()), "X": items}
+
+
 def merge_train_losses(net: NeuralNet, state: TrainingState) -> None:
     """Record the losses of whole batches, so that callbacks act alike on all ranks."""
     records = get_batch_records(net.history)[: state.plan.n_steps]
     sizes = list(map(state.plan.get_batch_size, range(len(records))))
     shards = [
-        record["train_loss"] * state.group.get_loss_factor(size, net.criterion_)
+        record["train_loss"] * state.group.get_loss_factor(size)
         for record, size in zip(records, sizes, strict=True)
     ]
     for record, size, *losses in zip(records, sizes, *state.group.gather(shards), strict=True):

@@ -7,10 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 from skorch import NeuralNet
+from skorch import callbacks as skorch_callbacks
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler, ProgressBar
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from leitnerskl._types import State
+
+LOGGERS = (
+    skorch_callbacks.MlflowLogger,
+    skorch_callbacks.NeptuneLogger,
+    skorch_callbacks.PrintLog,
+    skorch_callbacks.ProgressBar,
+    skorch_callbacks.SacredLogger,
+    skorch_callbacks.TensorBoard,
+    skorch_callbacks.WandbLogger,
+)
 
 
 def may_stop_early(callbacks: Iterable[Callback]) -> bool:

@@ -27,10 +27,16 @@ class TrainingConfig:
     max_weight_decay: float | None = None
     # See `InputShrinkage`.
     input_shrinkage: float = 0.0
+    # See `InterceptCalibration`.
+    calibrates_intercept: bool = False
     max_gradient_norm: float | None = None
     mixed_precision: bool = False
     # None disables early stopping.
     patience: int | None = None
+    # Whether `valid_loss` is the user's criterion, and not the task's default loss.
+    validates_with_criterion: bool = False
+    # Whether frozen batch normalization keeps its running statistics.
+    freezes_statistics: bool = False
     # A default for the data schedule: see `TrainingSet`.
     min_batches: int = TrainingSet.min_batches
     # For pretrained models.
@@ -39,5 +45,5 @@ class TrainingConfig:
     freeze_layers: int = 0
     skip_unused_tokens: bool = False
     uses_dropout: bool = True
-    # For a pretrained module of the user's: the parameters that were not trained yet.
+    # The parameters that get `head_lr_multiplier`. None for a module that is not pretrained.
     head_parameter_names: tuple[str, ...] | None = None

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 
 from leitnerskl.data.batch import Batch
+from leitnerskl.training.criterion import CriterionNet
+from leitnerskl.training.devices import move_to_device
 from leitnerskl.training.distributed import ProcessGroup
-from leitnerskl.training.feedback import get_predictions
-from leitnerskl.training.mixin import DataScheduleMixin
+from leitnerskl.training.outputs import gather_outputs
 from leitnerskl.training.rng import set_global_seed
 
 
-class DataParallelMixin(DataScheduleMixin):
+class DataParallelNet(CriterionNet):
     """Keeps the ranks' models equal. Each computes the gradients of its shard of a batch."""
 
     def on_epoch_begin(self, net: Any, dataset_train: Any = None, **kwargs: Any) -> None:
@@ -26,11 +27,14 @@ class DataParallelMixin(DataScheduleMixin):
         group, size = self.training_state_.group, len(batch.sample_indices)
         if group.size == 1:
             return super().validation_step(batch)
-        step = super().validation_step(batch.select(torch.arange(size)[group.get_shard(size)]))
-        loss = step["loss"] * group.get_loss_factor(size, self.criterion_)
-        parts = group.gather((loss.cpu(), get_predictions(step["y_pred"]).cpu()))
-        losses, outputs = zip(*parts, strict=True)
-        return {"loss": sum(losses), "y_pred": torch.cat(outputs)[:size].to(self.device)}
+        self.module_.eval()
+        self.criterion_.eval()
+        shard = batch.select(torch.arange(size)[group.get_shard(size)])
+        with torch.no_grad():
+            outputs = self.prepare_outputs(self.infer(shard.inputs), shard.target, training=False)
+            outputs = gather_outputs(group, outputs, size)
+            loss = self.compute_loss(outputs, batch.target)
+        return {"loss": loss, "y_pred": outputs if self.criterion_takes_tuple_ else outputs[0]}
 
     def save_params(self, *args: Any, **kwargs: Any) -> None:
         group = self.training_state_.group if self.training_state_ else ProcessGroup()
@@ -47,11 +51,11 @@ class DataParallelMixin(DataScheduleMixin):
         group.broadcast_tensors(self.module_.buffers())
         group.broadcast_tensors(each for _, each in self.get_all_learnable_params())
 
-    def _sum_gradients(self, loss: torch.Tensor) -> torch.Tensor:
-        """Sum the ranks' gradients, and return the loss of the whole batch."""
+    def _get_whole_target(self, batch: Batch) -> torch.Tensor:
+        """Return the targets of all ranks in the current step."""
         state = self.training_state_
-        if (group := state.group).size == 1:
-            return loss
-        factor = group.get_loss_factor(state.plan.get_batch_size(state.step), self.criterion_)
-        parameters = (each for _, each in self.get_all_learnable_params())
-        return group.sum_gradients(parameters, loss, factor)
+        if state.group.size == 1:
+            return batch.target
+        start, stop = state.plan.offsets[state.step : state.step + 2]
+        target = torch.from_numpy(state.y[state.plan.sample_indices[start:stop]])
+        return move_to_device(target, state.device)

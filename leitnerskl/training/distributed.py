@@ -1,15 +1,16 @@
-"""The processes of a data-parallel fit, which communicate through accelerate."""
+"""The processes of a data-parallel fit, which communicate through torch.distributed."""
 
+import atexit
 import multiprocessing
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-import joblib
 import torch
-lazy from accelerate import PartialState
-lazy from accelerate.utils import broadcast, broadcast_object_list, gather_object, reduce
+from torch import distributed
 
 from leitnerskl.schedules.clock import MIN_EPOCH_SIZE
 
@@ -31,76 +32,110 @@ class ProcessGroup:
             return slice(0, n_samples)
         return slice(n_samples * self.rank // self.size, n_samples * (self.rank + 1) // self.size)
 
-    def get_loss_factor(self, n_samples: int, criterion: object) -> float:
-        """Return the factor with which the shards' losses add up to the loss of their batch."""
+    def get_loss_factor(self, n_samples: int) -> float:
+        """Return this rank's fraction of a batch. The fractions of all ranks add up to 1."""
         shard = self.get_shard(n_samples)
-        if (shard_size := shard.stop - shard.start) == n_samples:
-            return 1 / self.size
-        return 1 if getattr(criterion, "reduction", None) == "sum" else shard_size / n_samples
+        shard_size = shard.stop - shard.start
+        return 1 / self.size if shard_size == n_samples else shard_size / n_samples
 
     def gather[T](self, value: T) -> list[T]:
         """Return every rank's `value`, which must hold no tensor on a GPU."""
-        return [value] if self.size == 1 else gather_object([value])
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value, _get_subgroup("cpu"))
+        return values
 
     def broadcast[T](self, value: T) -> T:
         """Return the main process's `value`."""
-        return value if self.size == 1 else broadcast_object_list([value])[0]
+        values = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(values, 0, _get_subgroup("cpu"))
+        return values[0]
 
     def wait_for_all(self) -> None:
         self.gather(None)
 
-    def check_equal(self, name: str, value: object) -> None:
-        if self.size > 1 and len(set(self.gather(joblib.hash(value)))) > 1:
-            raise ValueError(
-                f"The {self.size} processes train one model, so each must call fit with the same "
-                f"{name}. Do not shard the data, and seed any split or shuffle before fit."
-            )
+    @contextmanager
+    def share_errors(self) -> Iterator[None]:
+        """Raise on every rank if the block raises on any, so that no rank waits for another."""
+        try:
+            yield
+        except Exception as error:
+            self.gather(f"Process {self.rank} of {self.size} failed: {error}")
+            raise
+        for message in filter(None, self.gather("")):
+            raise ValueError(message)
+
+    def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Replace `tensor` by its sum over the ranks, and return it."""
+        if self.size > 1:
+            distributed.all_reduce(tensor, group=_get_subgroup(tensor.device.type))
+        return tensor
 
     def broadcast_tensors(self, tensors: Iterable[torch.Tensor]) -> None:
         """Overwrite `tensors` with those of the main process."""
         for tensor in tensors if self.size > 1 else ():
             if not torch.nn.parameter.is_lazy(tensor):
-                tensor.detach().copy_(broadcast(tensor.detach().contiguous()))
+                values = tensor.detach().contiguous()
+                distributed.broadcast(values, 0, _get_subgroup(tensor.device.type))
+                tensor.detach().copy_(values)
 
-    def sum_gradients(
-        self, parameters: Iterable[torch.Tensor], loss: torch.Tensor, factor: float
-    ) -> torch.Tensor:
-        """Replace each gradient by its sum over the ranks, times their `factor`. Return the loss.
+    def average_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
+        """Replace each gradient by its mean over the ranks.
 
         DistributedDataParallel would miss parameters that a callback unfreezes later.
         """
         is_lazy = torch.nn.parameter.is_lazy
-        trained = [each for each in parameters if each.requires_grad and not is_lazy(each)]
+        if not (trained := [p for p in parameters if p.requires_grad and not is_lazy(p)]):
+            return
         has_gradient = [each.grad is not None for each in trained]
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in trained]
-        counts = loss.new_ones(len(trained)) if all(has_gradient) else loss.new_tensor(has_gradient)
-        parts = [each.to_dense().flatten() for each in (loss.detach(), counts, *gradients)]
-        loss, counts, *sums = reduce(torch.cat(parts).mul_(factor), "sum").split(
-            list(map(len, parts))
-        )
+        counts = torch.tensor(has_gradient).to(trained[0].device, non_blocking=True)
+        parts = [each.to_dense().flatten() for each in (counts, *gradients)]
+        counts, *means = self.sum_tensor(torch.cat(parts) / self.size).split(list(map(len, parts)))
         is_used = has_gradient if all(has_gradient) else counts.tolist()
-        for parameter, gradient, total, used in zip(trained, gradients, sums, is_used, strict=True):
+        for parameter, gradient, mean, used in zip(trained, gradients, means, is_used, strict=True):
             if used and gradient.is_sparse:
-                parameter.grad = total.view_as(parameter).to_sparse(gradient.sparse_dim())
+                parameter.grad = mean.view_as(parameter).to_sparse(gradient.sparse_dim())
             elif used:
-                parameter.grad = gradient.copy_(total.view_as(gradient))
-        return loss.real[0].clone()
+                parameter.grad = gradient.copy_(mean.view_as(gradient))
 
 
-def is_launched() -> bool:
-    """Tell whether ``torchrun`` or ``accelerate launch`` started this as one of several ranks."""
+def join_process_group() -> ProcessGroup:
+    """Connect to the other ranks, if ``torchrun`` or ``accelerate launch`` has started any."""
     # A search's workers inherit the variables, but are no ranks.
     is_worker = multiprocessing.current_process().name.startswith("LokyProcess")
-    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ and not is_worker
+    if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "LOCAL_RANK" not in os.environ or is_worker:
+        return ProcessGroup()
+    if not distributed.is_initialized():
+        distributed.init_process_group()
+        atexit.register(_leave_process_group)
+    return ProcessGroup(distributed.get_rank(), distributed.get_world_size())
 
 
-def join_process_group(device: torch.device) -> tuple[ProcessGroup, torch.device]:
-    """Connect to the other ranks. Return their group, and this rank's device of that type."""
-    try:
-        state: Any = PartialState(cpu=device.type == "cpu")
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            "A fit in several processes needs accelerate: pip install 'leitnerskl[distributed]'"
-        ) from error
-    group = ProcessGroup(state.process_index, state.num_processes)
-    return group, device if device.type == "cpu" else state.device
+def select_local_device(device: torch.device) -> torch.device:
+    """Return this rank's device of the type of `device`, and make it the current one."""
+    if device.type == "cpu":
+        return device
+    index = int(os.environ["LOCAL_RANK"]) % torch.accelerator.device_count()
+    torch.accelerator.set_device_index(index)
+    return torch.device(device.type, index)
+
+
+def _leave_process_group() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+def _get_subgroup(device_type: str) -> Any:
+    """Return all ranks with a backend for `device_type`, which the default group may lack."""
+    return _create_subgroup(distributed.group.WORLD, device_type)
+
+
+@cache
+def _create_subgroup(world: object, device_type: str) -> Any:
+    n_local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    # NCCL refuses ranks that share a GPU.
+    if device_type == "cpu" or n_local_ranks > torch.accelerator.device_count():
+        return distributed.new_group(backend="gloo")
+    return distributed.new_group(backend=distributed.get_default_backend_for_device(device_type))

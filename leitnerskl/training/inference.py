@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from inspect import Parameter
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from skorch.utils import to_device
 
 from leitnerskl._types import Indices
 from leitnerskl.data.batching import iter_prediction_batches
+from leitnerskl.data.items import get_forward_parameters
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import DatasetArray, Preprocessor
 from leitnerskl.tasks.base import Task
@@ -44,7 +46,9 @@ class InferenceNet(DataScheduleMixin, NeuralNetClassifier):
         x = to_device(x, self.device)
         if self.autocast_dtype is None or not self.module_.training:
             return self._call_module(x)
-        with torch.autocast(torch.device(self.device).type, self.autocast_dtype):
+        with torch.autocast(
+            torch.device(self.device).type, self.autocast_dtype, cache_enabled=False
+        ):
             y_pred = self._call_module(x)
         outputs = get_predictions(y_pred)
         outputs = outputs.float() if outputs.dtype == self.autocast_dtype else outputs
@@ -94,7 +98,13 @@ class InferenceNet(DataScheduleMixin, NeuralNetClassifier):
         with torch.no_grad():
             return get_predictions(self.infer(inputs))
 
+    def _takes_one_input(self) -> bool:
+        parameters = get_forward_parameters(self.module_)
+        return [each.kind for each in parameters] == [Parameter.POSITIONAL_OR_KEYWORD]
+
     def _call_module(self, x: Any) -> Any:
+        if isinstance(x, Mapping) and len(x) == 1 and self._takes_one_input():
+            (x,) = x.values()  # Its name need not be that of forward's parameter.
         outputs = self.module_(**x) if isinstance(x, Mapping) else self.module_(x)
         return (
             outputs["logits"] if isinstance(outputs, Mapping) and "logits" in outputs else outputs

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from skorch import NeuralNet
 from skorch.callbacks import Callback, PrintLog
+from skorch.utils import to_tensor
 
 from leitnerskl._checks import check_integer, check_number
 from leitnerskl._migrations.pickles import migrate_net_scaling, migrate_net_state
@@ -17,10 +18,13 @@ from leitnerskl.schedules.clock import Clock
 from leitnerskl.schedules.registry import build_schedule, merge_schedule_params
 from leitnerskl.training.accelerate_support import (
     UnshardedLoader,
+    describe_net,
     get_process_group,
     has_several_processes,
 )
+from leitnerskl.training.agreement import check_agreement
 from leitnerskl.training.masking import DataScheduleCallback
+from leitnerskl.training.outputs import gather_outputs
 from leitnerskl.training.skorch_data import describe_dataset
 from leitnerskl.training.state import TrainingState
 
@@ -124,6 +128,10 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         # 1 is the only batch_size that DataLoader accepts with a batch_sampler.
         return params | {"batch_size": 1, "batch_sampler": PlannedBatches(self)}
 
+    def initialize(self) -> Self:
+        with torch.inference_mode(False):  # Parameters that are created in it cannot be trained.
+            return super().initialize()
+
     def initialize_criterion(self) -> Self:
         super().initialize_criterion()
         criterion = self.criterion_
@@ -144,7 +152,8 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         epochs = fit_params.get("epochs")
         self.fit_arguments_ = X, y, self.max_epochs if epochs is None else epochs
         try:
-            super().partial_fit(X, y, classes, **fit_params)
+            with torch.inference_mode(False), torch.enable_grad():
+                super().partial_fit(X, y, classes, **fit_params)
         finally:
             if self.training_state_ is not None:  # The net keeps neither samples nor labels.
                 for name in ("y_", "predicted_class_"):
@@ -181,12 +190,20 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         if (state := self.training_state_) and not state.has_weight_hook:
             state.apply_weight(y_pred)
         loss = super().get_loss(y_pred, y_true, *args, **kwargs)
-        if state and state.group.size > 1 and loss.requires_grad:
+        if not state or state.group.size == 1 or not loss.requires_grad:
+            return loss
+        size, group = state.plan.get_batch_size(state.step), state.group
+        if loss.ndim or getattr(self.criterion_, "reduction", None) == "none":
             # DistributedDataParallel averages over the ranks, whose shards can differ in size.
-            size, group = state.plan.get_batch_size(state.step), state.group
-            factor = group.size * group.get_loss_factor(size, self.criterion_)
+            factor = group.size * group.get_loss_factor(size)
             loss.register_hook(lambda gradient: factor * gradient)
-        return loss
+            return loss
+        # The criterion's reduction, such as a class-weighted mean, must see the whole batch.
+        is_tuple, y_true = isinstance(y_pred, tuple), to_tensor(y_true, self.device)
+        *outputs, y_true = gather_outputs(
+            group, (*(y_pred if is_tuple else [y_pred]), y_true), size
+        )
+        return super().get_loss(tuple(outputs) if is_tuple else outputs[0], y_true, *args, **kwargs)
 
     def __getstate__(self) -> State:
         # skorch's Checkpoint can pickle the net during a fit, whose state holds the data.
@@ -214,7 +231,8 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         check_integer(seed, "random_state", 0)
         task, targets, data = describe_dataset(self, dataset, X, y, batch_size)
         group = get_process_group(self)
-        group.check_equal("y", targets)
+        if group.size > 1:
+            check_agreement(group, describe_net(self, dataset) | {"y": targets, "epochs": epochs})
         state = TrainingState(
             task,
             targets,

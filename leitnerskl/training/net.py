@@ -10,12 +10,12 @@ from skorch.history import History
 from leitnerskl._types import State
 from leitnerskl.data.batch import Batch
 from leitnerskl.data.samples import SampleSet
-from leitnerskl.schedules.clock import MIN_EPOCH_SIZE
-from leitnerskl.training.data_parallel import DataParallelMixin
-from leitnerskl.training.feedback import get_predictions
-from leitnerskl.training.inference import InferenceNet
+from leitnerskl.models.normalization import freeze_statistics
+from leitnerskl.training.accumulation import accumulate_gradients
+from leitnerskl.training.data_parallel import DataParallelNet
 from leitnerskl.training.loader import BatchLoader, ResidentLoader, can_be_resident
 from leitnerskl.training.mixin import PlannedBatches
+from leitnerskl.training.outputs import gather_outputs
 from leitnerskl.training.state import TrainingState
 from leitnerskl.training.step_records import PendingRecord, get_batch_records, read_losses
 
@@ -23,17 +23,18 @@ from leitnerskl.training.step_records import PendingRecord, get_batch_records, r
 STEPS_PER_READ = 256
 
 
-class ScheduledNet(DataParallelMixin, InferenceNet):
+class ScheduledNet(DataParallelNet):
     """A scheduled skorch net that loads whole batches, and reads its losses in bulk."""
 
     history: History
     gradient_accumulation_steps = 1
-    criterion_takes_tuple_: bool | None = None
+    freezes_statistics = True
 
     def run_training(self, samples: SampleSet, state: TrainingState) -> None:
         """Run skorch's loop. Unlike ``partial_fit``, this lets Ctrl-C reach the caller."""
         self.training_state_ = state
         try:
+            self.cast_criterion()
             self._broadcast_model()
             self.notify("on_train_begin", X=samples, y=None)
             try:
@@ -105,55 +106,25 @@ class ScheduledNet(DataParallelMixin, InferenceNet):
         if not self.module_.training or not state.step:
             self.module_.train()
             self.criterion_.train()
-        if self.gradient_accumulation_steps > 1:
-            loss, y_pred = self._accumulate_gradients(batch)
+            if self.freezes_statistics:
+                freeze_statistics(self.module_)
+        target = self._get_whole_target(batch)
+        if (n_parts := self.gradient_accumulation_steps) > 1:
+            loss, y_pred = accumulate_gradients(self, batch, target, n_parts)
         else:
             y_pred = self.infer(batch.inputs)
-            loss = self.get_loss(y_pred, batch.target, X=batch.inputs, training=True)
+            outputs = self.prepare_outputs(y_pred, batch.target, training=True)
+            if state.group.size > 1:  # The criterion sees the whole batch, as in one process.
+                outputs = gather_outputs(state.group, outputs, len(target))
+            loss = self.compute_loss(outputs, target)
             loss.backward()
-        return {"loss": self._sum_gradients(loss), "y_pred": y_pred}
-
-    def get_loss(self, y_pred: Any, y_true: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
-        outputs, target = get_predictions(y_pred), torch.as_tensor(y_true, device=self.device)
-        if kwargs.get("training") and (state := self.training_state_) is not None:
-            state.check_outputs(outputs)
-            state.apply_weight(outputs)
-        target = self.task.cast_target(target, outputs)
-        if isinstance(self.criterion_, torch.nn.NLLLoss):
-            outputs = outputs.log_softmax(dim=1)
-        takes_tuple = isinstance(y_pred, tuple) and self._probe_criterion(y_pred, target)
-        loss = self.criterion_(y_pred if takes_tuple else outputs, target)
-        return loss.mean() if loss.ndim else loss
+        if state.group.size > 1:
+            state.group.average_gradients(each for _, each in self.get_all_learnable_params())
+        return {"loss": loss, "y_pred": y_pred}
 
     def __getstate__(self) -> State:
         # The split holds the data while skorch's Checkpoint pickles the net.
         return {**super().__getstate__(), "train_split": None}
-
-    def _accumulate_gradients(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """Backpropagate `batch` in micro-batches. Callbacks see it as one step."""
-        state, size = self.training_state_, len(batch.sample_indices)
-        n_parts = max(1, min(self.gradient_accumulation_steps, size // MIN_EPOCH_SIZE))
-        is_sum = getattr(self.criterion_, "reduction", None) == "sum"
-        losses, outputs = [], []
-        for positions in torch.arange(size).tensor_split(n_parts):
-            part = state.batch = batch.select(positions)
-            y_pred = self.infer(part.inputs)
-            loss = self.get_loss(y_pred, part.target, X=part.inputs, training=True)
-            (loss := loss * (1 if is_sum else len(positions) / size)).backward()
-            losses.append(loss.detach())
-            outputs.append(get_predictions(y_pred).detach())
-        state.batch = batch
-        return torch.stack(losses).sum(), torch.cat(outputs)
-
-    def _probe_criterion(self, y_pred: tuple[Any, ...], target: torch.Tensor) -> bool:
-        """Tell whether the criterion takes all outputs, as in skorch, or only the first."""
-        if self.criterion_takes_tuple_ is None:
-            try:
-                self.criterion_(y_pred, target)
-                self.criterion_takes_tuple_ = True
-            except TypeError, AttributeError:
-                self.criterion_takes_tuple_ = False
-        return self.criterion_takes_tuple_
 
 
 def _is_ctrl_c(interrupt: KeyboardInterrupt, source: Callback | None = None) -> bool:

@@ -480,8 +480,8 @@ def test_loading_rejects_pickled_objects_and_newer_formats(tmp_path):
     with pytest.raises(ValueError, match="damaged"):
         clf.fit(X, y)
     assert not (tmp_path / "ran").exists()
-    replace_member(file, "checkpoint.json", lambda f: f.write(json.dumps({"format": 3}).encode()))
-    with pytest.raises(ValueError, match="has format 3"):
+    replace_member(file, "checkpoint.json", lambda f: f.write(json.dumps({"format": 99}).encode()))
+    with pytest.raises(ValueError, match="has format 99"):
         clf.fit(X, y)
 
 

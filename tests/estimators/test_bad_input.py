@@ -250,3 +250,9 @@ def test_incompatible_shapes_are_rejected(build_estimator, X_shape, y_shape):
     with pytest.raises(ValueError, match=r"sample|array|feature|dim"):
         clf.fit(np.ones(X_shape), np.ones(y_shape, dtype=int))
     assert not hasattr(clf, "n_features_in_")
+
+
+@parametrize_estimators
+def test_integer_regression_target_is_refused_by_a_classifier(build_estimator):
+    with pytest.raises(ValueError, match=r"50,000 distinct values.*regressor"):
+        build_estimator().fit(np.zeros((50_000, 2)), 7 * np.arange(50_000))

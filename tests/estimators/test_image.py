@@ -140,7 +140,7 @@ def test_grey_16_bit_palette_and_rotated_files_equal_their_rgb_form(fitted, tmp_
     Image.fromarray(grey).save(tmp_path / "0.png")
     Image.fromarray(257 * grey.astype(np.uint16)).save(tmp_path / "1.png")
     Image.fromarray(np.rot90(X[0])).save(tmp_path / "2.png", exif=exif)
-    palette.save(tmp_path / "3.png", transparency=bytes(range(16)))
+    palette.save(tmp_path / "3.png", transparency=bytes([255] * 16))
     expected = [np.dstack([grey] * 3), np.dstack([grey] * 3), X[0], palette.convert("RGB")]
     assert_array_equal(
         fitted.predict_proba(sorted(tmp_path.iterdir())), fitted.predict_proba(expected)

@@ -136,3 +136,42 @@ def test_defaults_do_not_destroy_a_pretrained_module():
     )
     assert clf.score(pixels[150:300], labels[150:300]) > 0.85
     assert clf.config_.head_parameter_names[-2:] == ("classifier.weight", "classifier.bias")
+
+
+class WrappedBackbone(nn.Module):
+    def __init__(self, width, is_trained):
+        super().__init__()
+        self.head = nn.Linear(width, 3)
+        layers = nn.Linear(4, width), nn.Linear(width, width), nn.BatchNorm1d(width)
+        self.backbone = nn.Sequential(*layers)
+        for parameter in layers[-1].parameters() if is_trained else ():
+            parameter.detach().add_(0.01 * torch.randn(width))
+
+    def forward(self, x):
+        return self.head(self.backbone(x))
+
+
+@pytest.mark.parametrize(
+    ("width", "is_trained", "expected"),
+    [(1024, True, ("head.weight", "head.bias")), (1024, False, None), (64, True, None)],
+)
+def test_only_a_large_trained_backbone_is_fine_tuned(width, is_trained, expected):
+    clf = build_net(module=WrappedBackbone(width, is_trained), lr="auto", max_epochs=1).fit(X, y)
+    assert clf.config_.head_parameter_names == expected
+    assert (clf.lr_ < 0.001) == (expected is not None)
+
+
+def test_trained_small_module_learns_new_labels():
+    module = build_net(module=WrappedBackbone(32, False), max_epochs=20).fit(X, y).net_.module_
+    labels = (y + 1) % 3
+    assert ScheduledNetClassifier(module, random_state=0).fit(X, labels).score(X, labels) > 0.85
+
+
+@pytest.mark.parametrize("is_affine", [True, False])
+def test_frozen_batch_normalization_keeps_its_statistics(is_affine):
+    frozen, trained = (
+        nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4, affine=is_affine)) for _ in "ab"
+    )
+    module = nn.Sequential(frozen.requires_grad_(False), trained, nn.Linear(4, 3))
+    fitted = build_net(module=module).fit(X, y).net_.module_
+    assert not fitted[0][1].running_mean.any() and fitted[1][1].running_mean.all()

@@ -30,19 +30,11 @@ X, y = make_blobs()
 class RestrictedUnpickler(pickle.Unpickler):
     """Allows only NumPy, builtins and the public classes of leitnerskl."""
 
-    # A new pickle must name no submodule, so that submodules can be renamed.
-    allows_submodules = False
-
     def find_class(self, module, name):
         found = super().find_class(module, name)
         is_public = name in leitnerskl.__all__ and getattr(leitnerskl, name) is found
-        is_allowed = is_public and (module == "leitnerskl" or self.allows_submodules)
-        assert is_allowed or module.split(".")[0] in ("numpy", "builtins"), (module, name)
+        assert is_public or module.split(".")[0] in ("numpy", "builtins"), (module, name)
         return found
-
-
-class Format1Unpickler(RestrictedUnpickler):
-    allows_submodules = True
 
 
 def copy_restricted(clf):
@@ -104,7 +96,7 @@ def test_fitted_estimator_retains_no_training_data_or_optimizer_state(build_esti
 @pytest.mark.parametrize("schedule", SCHEDULE_NAMES)
 def test_stored_format_1_pickle_loads(schedule):
     with (STORED_DIRECTORY / "pickle-format-1.pkl").open("rb") as file:
-        stored = Format1Unpickler(file).load()
+        stored = RestrictedUnpickler(file).load()
     clf, proba, label_quality = stored["models"][schedule]
     assert_allclose(clf.predict_proba(stored["X"]), proba, atol=1e-5)
     assert_allclose(clf.sample_report()["label_quality"], label_quality, atol=1e-6)

@@ -100,3 +100,12 @@ def test_report_says_nothing_of_unvisited_samples():
     assert unvisited[["predicted_label", "label_quality", "confidence"]].isna().all(axis=None)
     assert not unvisited[["has_evidence", "is_label_issue"]].any(axis=None)
     assert report["is_label_issue"][y == 1].mean() < 0.2
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("max_passes", [0.5, 2])
+def test_mean_probability_of_a_rare_class_is_its_weighted_rate(seed, max_passes):
+    weight = 1.0 + (X[:, 0] > 0)
+    clf = ScheduledMLPClassifier(32, max_passes=max_passes, random_state=seed).fit(X, y, weight)
+    mean = np.average(clf.predict_proba(X)[:, 1], weights=weight)
+    assert mean == pytest.approx(np.average(y, weights=weight), rel=0.02)

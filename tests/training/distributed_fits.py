@@ -15,6 +15,7 @@ from skorch import NeuralNetClassifier
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping, Freezer, PrintLog, Unfreezer
 from skorch.hf import AccelerateMixin
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from leitnerskl import DataScheduleMixin, ScheduledMLPRegressor, ScheduledTransformerClassifier
 
@@ -48,19 +49,19 @@ def describe_fit(estimator, features=X, target=y, **arguments):
     }
 
 
-def fit_mixin(*mixins):
+def fit_mixin(*mixins, features=X, criterion=nn.CrossEntropyLoss, lr=0.5):
     torch.manual_seed(0)
     net = type("Net", (*mixins, NeuralNetClassifier), {})(
         nn.Linear(4, 3),
         accelerator=Accelerator(cpu=True),
-        criterion=nn.CrossEntropyLoss,
+        criterion=criterion,
         callbacks=[EarlyStopping(patience=2, threshold=0.2)],
         batch_size=15,
         max_epochs=30,
-        lr=0.5,
+        lr=lr,
         verbose=0,
     )
-    return describe_fit(net)
+    return describe_fit(net, features)
 
 
 def fit_text():
@@ -70,11 +71,22 @@ def fit_text():
     return describe_fit(clf.set_params(device="cpu"), *make_texts(101))
 
 
-def fit_different_data():
+def get_error(fit):
     try:
-        build_mlp().fit(X[RANK::2][:300], y[:300])
+        fit()
     except ValueError as error:
         return str(error)
+
+
+def change_one_value(value):
+    changed = X.copy()
+    changed[7, 0] = value if RANK else changed[7, 0]
+    return changed
+
+
+class RootMeanSquaredError(nn.Module):
+    def forward(self, outputs, target):
+        return (outputs - target).square().mean().sqrt()
 
 
 def fit_with_output(directory):
@@ -92,7 +104,44 @@ def fit_resumable(directory):
 
 UNFREEZING = [Freezer("0.*"), Unfreezer("0.*", at=2)]
 SUM = nn.CrossEntropyLoss(reduction="sum")
+WEIGHTED = {"criterion": nn.CrossEntropyLoss(torch.tensor([1.0, 10, 0.1])), "optimizer": "sgd"}
+MIXINS = DataScheduleMixin, AccelerateMixin
+# By the text that the error must contain.
+MISMATCHED_FITS = {
+    "differ in lr": lambda: build_mlp(lr=0.01 + RANK).fit(X, y),
+    "differ in hidden_layer_sizes": lambda: build_mlp(hidden_layer_sizes=4 + RANK).fit(X, y),
+    "differ in data_schedule": lambda: (
+        build_mlp().set_params(data_schedule__n_boxes=3 + RANK).fit(X, y)
+    ),
+    "differ in module": lambda: build_net(
+        module=nn.Sequential(nn.Dropout(RANK / 2), nn.Linear(4, 3))
+    ).fit(X, y),
+    "differ in the criterion's weights": lambda: build_mlp(
+        criterion=nn.CrossEntropyLoss(torch.ones(3) + RANK)
+    ).fit(X, y),
+    "differ in the callback Unfreezer": lambda: build_net(
+        callbacks=[Unfreezer("0.*", at=1 + RANK)]
+    ).fit(X, y),
+    "differ in X.": lambda: build_mlp().fit(change_one_value(0.5), y),
+    "differ in X_val": lambda: build_mlp().fit(X, y, X_val=change_one_value(0.5), y_val=y),
+    "in X. Do not": lambda: build_net().fit(TensorDataset(torch.tensor(change_one_value(0.5))), y),
+    "infinity": lambda: build_mlp().fit(change_one_value(float("inf")), y),
+    "differ in lr, X": lambda: fit_mixin(*MIXINS, features=change_one_value(0.5), lr=0.5 + RANK),
+}
 MATCHING_FITS = {
+    "class weights": lambda: describe_fit(build_mlp(**WEIGHTED, lr=0.2, validation_fraction=0.2)),
+    "class weights and accumulation": lambda: describe_fit(
+        build_mlp(**WEIGHTED, lr=0.2, gradient_accumulation_steps=2)
+    ),
+    "class weights in the mixin": partial(fit_mixin, *MIXINS, criterion=WEIGHTED["criterion"]),
+    "loss of the whole batch": lambda: describe_fit(
+        ScheduledMLPRegressor(
+            8, max_epochs=3, random_state=0, criterion=RootMeanSquaredError, device="cpu"
+        ),
+        X,
+        X[:, 0],
+    ),
+    "rare class": lambda: describe_fit(build_mlp(), X, X[:, 3] > 1.6),
     "leitner": lambda: describe_fit(build_mlp(max_epochs=6, batch_size=25), sample_weight=1 + y),
     "curriculum": lambda: describe_fit(build_mlp(data_schedule="curriculum")),
     "batches too small to split": lambda: describe_fit(build_mlp(batch_size=4), X[:23], y[:23]),
@@ -122,7 +171,7 @@ if __name__ == "__main__":
         "unseeded": describe_fit(build_net(module=normalized, random_state=None)),
         "stopped": describe_fit(build_mlp(max_epochs=9, callbacks=[StopOnRank(1)])),
         "output": fit_with_output(output_directory / "files"),
-        "different data": fit_different_data(),
     }
+    results |= {message: get_error(fit) for message, fit in MISMATCHED_FITS.items()}
     (output_directory / f"{RANK}.pkl").write_bytes(pickle.dumps(results))
     torch.distributed.destroy_process_group()

@@ -50,7 +50,7 @@ def test_result_matches_one_process(job, name):
 
 
 def test_all_ranks_have_the_same_models(job):
-    assert_equal(*job.ranks)
+    assert_equal(*({k: v for k, v in each.items() if isinstance(v, dict)} for each in job.ranks))
 
 
 def test_all_ranks_stop_early_together(job):
@@ -65,9 +65,10 @@ def test_killed_rank_ends_the_job_which_then_resumes(job):
 
 
 def test_only_the_main_process_prints_and_writes(job):
-    assert job.finished.stdout.count("train_loss") == 3  # One table, and one for each mixin.
+    assert job.finished.stdout.count("train_loss") == 4  # One table, and one for each mixin.
     assert {path.name[0] for path in (job.directory / "files").iterdir()} == {"0"}
 
 
-def test_different_data_is_refused(job):
-    assert "same X, y and weights" in job.ranks[0]["different data"]
+@pytest.mark.parametrize("message", distributed_fits.MISMATCHED_FITS)
+def test_different_parameters_or_data_are_refused_on_every_rank(job, message):
+    assert all(message in results[message] for results in job.ranks)

@@ -23,13 +23,16 @@ def add_adapters(model: Any, peft_config: object) -> None:
     pooling = get_pooling_layer(model)
     excluded = {name.rpartition(".")[0] for name in get_head_parameters(model)}
     excluded |= {n for n, each in model.named_modules() if pooling and each in pooling.modules()}
-    if not isinstance(config.exclude_modules, str):
-        config.exclude_modules = sorted({*excluded, *(config.exclude_modules or ())})
+    if isinstance(given := getattr(config, "exclude_modules", None), str):
+        config.exclude_modules = "|".join([given, *sorted(excluded)])
     else:
-        config.exclude_modules = "|".join([config.exclude_modules, *sorted(excluded)])
-    model.config.fully_trained_modules = list(config.modules_to_save or ())
+        config.exclude_modules = sorted({*excluded, *(given or ())})
+    model.config.fully_trained_modules = list(getattr(config, "modules_to_save", None) or ())
     config.modules_to_save = config.task_type = None
-    peft.inject_adapter_in_model(config, model)
+    try:
+        _inject_adapters(config, model)
+    except ValueError as error:
+        raise ValueError(f"peft_config={type(config).__name__} cannot be used: {error}") from error
 
 
 def pack_adapters(model: Any) -> State:
@@ -40,30 +43,57 @@ def pack_adapters(model: Any) -> State:
 
 def unpack_adapters(model: Any, state: State) -> None:
     """Undo `pack_adapters`, with initial weights."""
-    peft.inject_adapter_in_model(peft.get_peft_config(state), model)
+    _inject_adapters(peft.get_peft_config(state), model)
+    model.requires_grad_(True)  # peft has frozen the head too. The pickle lists what is frozen.
 
 
 def merge_adapters(model: Any) -> Any:
     """Return a copy of `model` without adapters, whose weights include them."""
     model = copy.deepcopy(model)
     if isinstance(model, peft.PeftModel):
+        if model.active_peft_config.is_prompt_learning:
+            raise TypeError("model has a prompt-learning adapter, which cannot be merged.")
         model = model.merge_and_unload()
-    for name, layer in list(model.named_modules()):
-        if isinstance(layer, BaseTunerLayer):
-            layer.merge()
-            model.set_submodule(name, layer.get_base_layer())
-    vars(model).pop("peft_config", None)
+    _merge_layers(model)
+    for name in ("peft_config", "adapter_parameter_names"):
+        vars(model).pop(name, None)
     return model.requires_grad_(True)
 
 
 def load_adapters(source: str, auto_class: Any, **options: Any) -> Any:
     """Return the base model that the adapter directory `source` names, with that adapter."""
     config: Any = peft.PeftConfig.from_pretrained(source)
-    weights = peft.load_peft_weights(source, device="cpu")
-    head = [each for name, each in weights.items() if "lora_" not in name and each.ndim == 2]
-    if head and config.modules_to_save:
-        options |= {"num_labels": min(map(len, head)), "ignore_mismatched_sizes": True}
+    saved_modules = [f".{name}." for name in getattr(config, "modules_to_save", None) or ()]
+    head_sizes = [
+        len(values)
+        for name, values in peft.load_peft_weights(source, device="cpu").items()
+        if values.ndim == 2 and any(each in name for each in saved_modules)
+    ]
+    if head_sizes and "config" not in options:
+        options["num_labels"] = min(head_sizes)
     if config.task_type == "FEATURE_EXTRACTION":
         from transformers import AutoModel as auto_class
-    base = auto_class.from_pretrained(config.base_model_name_or_path, **options)
+    name = config.base_model_name_or_path
+    base = auto_class.from_pretrained(name, ignore_mismatched_sizes=True, **options)
     return peft.PeftModel.from_pretrained(base, source)
+
+
+def _inject_adapters(config: Any, model: Any) -> None:
+    """Inject the adapters, and record which parameters peft would train."""
+    peft.inject_adapter_in_model(config, model.requires_grad_(True))
+    parameters = model.named_parameters()
+    model.adapter_parameter_names = dict.fromkeys(n for n, p in parameters if p.requires_grad)
+
+
+def _merge_layers(module: Any) -> None:
+    """Merge the adapters below `module` in place, as peft's ``merge_and_unload`` does."""
+    for name, layer in list(module.named_children()):
+        if hasattr(layer, "unload_and_optionally_merge_module"):
+            layer = layer.unload_and_optionally_merge_module(
+                merge=True, safe_merge=False, adapter_names=None
+            )
+        elif isinstance(layer, BaseTunerLayer):
+            layer.merge()
+            layer = layer.get_base_layer()
+        setattr(module, name, layer)
+        _merge_layers(layer)

@@ -19,8 +19,9 @@ def freeze_backbone(model: Any, freezing: Freezing) -> None:
     if hasattr(model, "peft_config"):
         head, names = get_head_parameters(model), model.config.fully_trained_modules
         for name, parameter in model.named_parameters():
-            is_listed = any(f".{each}." in f".{name}" for each in ("default", *names))
-            parameter.requires_grad_(name in head or is_listed or name.endswith(".default"))
+            is_listed = any(f".{each}." in f".{name}" for each in names)
+            is_adapted = name in model.adapter_parameter_names
+            parameter.requires_grad_(name in head or is_listed or is_adapted)
     if (pooling := get_pooling_layer(model)) is not None:
         pooling.requires_grad_(False)
     layers, n_layers = nn.ModuleList(find_layers(model)), freezing.n_layers

@@ -56,9 +56,15 @@ def get_pooling_layer(model: Any) -> nn.Module | None:
 def get_head_parameters(model: Any) -> dict[str, torch.Tensor]:
     """Return the named parameters outside the backbone, less a dense layer that standardizes."""
     if hasattr(model, "timm_model"):
-        head = set(model.timm_model.get_classifier().parameters())
+        layers = model.timm_model.get_classifier()  # A distilled model has two.
+        head = set(nn.ModuleList(layers if isinstance(layers, tuple) else [layers]).parameters())
     else:
-        head = set(model.parameters()) - set(model.base_model.parameters())
+        backbones = [model.base_model]
+        if model.base_model is model:  # CLIP's classifier holds only the vision tower.
+            backbones = [each for each in model.children() if hasattr(each, "config")]
+        head = set(model.parameters()) - set(nn.ModuleList(backbones or [model]).parameters())
+    if not head:  # Perceiver's head is within its backbone.
+        head = set(nn.ModuleList(_find_label_layers(model)[-1:]).parameters())
     if getattr(model.config, "has_standardized_features", False) and (layout := get_layout(model)):
         head -= set(model.get_submodule(layout.dense).parameters())
     return {name: parameter for name, parameter in model.named_parameters() if parameter in head}
@@ -80,17 +86,17 @@ def compute_head_inputs(model: Any, inputs: Mapping[str, torch.Tensor]) -> torch
 
 
 def find_output_layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
-    """Return the layer that computes the logits, or none."""
-    head_ids = set(map(id, get_head_parameters(model).values() or model.parameters()))
-    candidates = [
-        layer
-        for layer in model.modules()
-        if isinstance(layer, nn.Linear | nn.Conv2d)
-        and len(layer.weight) == model.config.num_labels
-        and id(layer.weight) in head_ids
-    ]
-    # Only the last: a hidden layer of the head can have num_labels units too.
-    return candidates[-1:]
+    """Return the layers that compute the logits: usually one, and two in a distilled model."""
+    head = set(get_head_parameters(model).values())
+    candidates = [layer for layer in _find_label_layers(model) if layer.weight in head]
+    # A hidden layer of the head can have num_labels units too. It then feeds the last layer.
+    has_hidden_layer = candidates and candidates[-1].weight.shape[1] == model.config.num_labels
+    return candidates[-1:] if has_hidden_layer else candidates
+
+
+def _find_label_layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
+    layers = (each for each in model.modules() if isinstance(each, nn.Linear | nn.Conv2d))
+    return [layer for layer in layers if len(layer.weight) == model.config.num_labels]
 
 
 def align_output_layer(model: Any, output_indices: list[int] | None) -> None:

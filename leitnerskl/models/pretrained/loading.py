@@ -39,6 +39,11 @@ AUTO_CLASSES = {
     "text": ("AutoModelForSequenceClassification", "AutoTokenizer"),
     "image": ("AutoModelForImageClassification", "AutoImageProcessor"),
 }
+# The files of an earlier model that transformers would load in place of a new one's, or on top.
+OVERRIDING_FILES = (
+    "adapter_config.json adapter_model.safetensors adapter_model.bin model.safetensors "
+    "added_tokens.json special_tokens_map.json tokenizer.json processor_config.json"
+)
 
 
 class LoadedModel(NamedTuple):
@@ -64,9 +69,16 @@ def load_text_model(
 
 
 def load_image_model(
-    source: Any, labels: list[str], image_size: int | None, trust_remote_code: bool
+    source: Any,
+    labels: list[str],
+    image_size: int | None,
+    resize_mode: str | None,
+    trust_remote_code: bool,
 ) -> LoadedModel:
-    """Return a model with an output for each of `labels`, and its processor for `image_size`."""
+    """Return a model with an output for each of `labels`, and its processor for `image_size`.
+
+    A `resize_mode` of None keeps the model's own.
+    """
     loaded = _load_model(source, None, "image", labels, trust_remote_code)
     model, processor = loaded.model, loaded.processor
     try:
@@ -76,6 +88,8 @@ def load_image_model(
                 model.eval()(**resolution.compute_example_inputs(processor))
     except (RuntimeError, ValueError, AssertionError) as error:
         raise ValueError(f"The model does not take image_size={image_size}: {error}") from error
+    if resize_mode is not None:
+        processor = resolution.set_resize_mode(model, processor, resize_mode)
     return loaded._replace(model=model.to(memory_format=torch.channels_last), processor=processor)
 
 
@@ -91,12 +105,17 @@ def pools_first_token(source: Any) -> bool:
 
 
 def save_model(model: Any, processor: Any, directory: Location) -> None:
+    """Replace any model in `directory`. If saving fails, that model stays as it was."""
     path = Path(directory).expanduser()
-    # Given the path of a file, transformers would log a line and save nothing.
     path.mkdir(parents=True, exist_ok=True)
-    with _silence_logging():
-        _remove_adapters(model).save_pretrained(path)
-        processor.save_pretrained(path)
+    with TemporaryDirectory(dir=path) as staging, _silence_logging():
+        _remove_adapters(model).save_pretrained(staging)
+        processor.save_pretrained(staging)
+        for name in OVERRIDING_FILES.split():
+            Path(path, name).unlink(missing_ok=True)
+        for file in list(filter(Path.is_file, Path(staging).rglob("*"))):
+            (target := path / file.relative_to(staging)).parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
 
 
 def pack_model(model: Any, processor: Any, trust_remote_code: bool) -> dict[str, Any]:
@@ -156,7 +175,10 @@ def _load_model(
         with TemporaryDirectory() as directory, _silence_logging():
             model_source = processor_source = name
             if is_location and _is_adapter(name):
-                source = adapters.load_adapters(name, model_class, **trust)
+                options: dict[str, Any] = dict(trust)
+                if Path(name, "config.json").is_file():  # It names the labels.
+                    options["config"] = transformers.AutoConfig.from_pretrained(name, **trust)
+                source = adapters.load_adapters(name, model_class, **options)
                 if not _has_processor(name):
                     processor_source = _get_name(source)
             if not isinstance(source, str | os.PathLike):
@@ -205,7 +227,13 @@ def _get_name(source: Any) -> str:
 
 
 def _is_adapter(name: str) -> bool:
-    return not Path(name, "config.json").is_file() and find_adapter_config_file(name) is not None
+    if find_adapter_config_file(name) is None:
+        return False
+    if any(Path(name).glob("model*.safetensors")) or any(Path(name).glob("pytorch_model*.bin")):
+        raise ValueError(
+            f"model={name!r} holds both a whole model and an adapter: move one of them elsewhere."
+        )
+    return True
 
 
 def _has_processor(directory: str) -> bool:

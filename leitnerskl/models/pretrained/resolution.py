@@ -1,9 +1,13 @@
-"""Changing the resolution of an image model and of its processor."""
+"""Changing the resolution of an image model, and how its processor resizes."""
 
 from typing import Any
 
 import torch
+import transformers
 from PIL import Image
+
+TIMM_CROP_MODES = {"stretch": "squash", "pad": "border", "crop": "center"}
+COLOR_OPTIONS = "resample do_rescale rescale_factor do_normalize image_mean image_std"
 
 
 def set_image_size(model: Any, processor: Any, size: int | None) -> Any:
@@ -22,6 +26,43 @@ def set_image_size(model: Any, processor: Any, size: int | None) -> Any:
         processor = type(processor).from_dict(processor.to_dict() | scaled)
     _resize_position_embeddings(model, compute_example_inputs(processor)["pixel_values"])
     return processor
+
+
+def set_resize_mode(model: Any, processor: Any, mode: str) -> Any:
+    """Return a stock processor that resizes by `mode`, so that a saved model does too."""
+    if hasattr(model, "timm_model"):  # Its processor is saved as a part of its config.
+        options = model.config.pretrained_cfg
+        options |= {"crop_mode": TIMM_CROP_MODES[mode]} | (
+            {} if mode == "crop" else {"crop_pct": 1.0}
+        )
+        return type(processor)(options, model.config.architecture)
+    own_size = dict(getattr(processor, "size", None) or {})
+    has_crop = getattr(processor, "do_center_crop", False) and own_size.get("height")
+    if mode == "crop" and (has_crop or own_size.get("shortest_edge")):
+        return processor
+    height, width = compute_example_inputs(processor)["pixel_values"].shape[-2:]
+    output_size = {"height": height, "width": width}
+    size = {
+        "stretch": output_size,
+        "pad": {"max_height": height, "max_width": width},
+        "crop": {"shortest_edge": max(height, width)},
+    }[mode]
+    # The center crop of a smaller image pads it.
+    geometry: dict[str, Any] = {
+        "size": size,
+        "crop_size": output_size,
+        "do_center_crop": mode != "stretch",
+    }
+    geometry["do_resize"] = True
+    # Some classes always crop, so a plain one replaces any that treats colors as it does.
+    options = processor.to_dict()
+    colors = {name: options[name] for name in COLOR_OPTIONS.split() if name in options}
+    plain = transformers.ViTImageProcessor(**colors, **geometry)
+    image = Image.new("RGB", (width, height), "orange")
+    pixels = [each([image], return_tensors="pt")["pixel_values"] for each in (plain, processor)]
+    if torch.allclose(pixels[0], pixels[1], atol=1e-4):
+        return plain
+    return type(processor).from_dict(options | geometry | {"resize_short": None})
 
 
 def compute_example_inputs(processor: Any) -> dict[str, torch.Tensor]:

@@ -5,7 +5,7 @@ import hashlib
 import math
 import random
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import MappingProxyType
 from typing import Any
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from leitnerskl.checkpoint.code_identity import CODE_TYPES, describe_code
+from leitnerskl.identity.code import CODE_TYPES, describe_code
 from leitnerskl.models.module_copy import get_gradient_hooks
 
 VALUES_PER_CHUNK = 2**18
@@ -26,12 +26,16 @@ RNG_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Ge
 class Fingerprinter:
     """Digests values by content, and raises TypeError for a value whose state it cannot read.
 
-    The objects in `opaque` are identified by their index. With `hash_code=False`, classes and
-    functions are identified by `id`, which is valid within one process.
+    The objects in `opaque` are identified by their index, and classes and functions by the values
+    that `identify_code` returns.
     """
 
-    def __init__(self, opaque: Iterable[object] = (), hash_code: bool = True) -> None:
-        self.hash_code = hash_code
+    def __init__(
+        self,
+        opaque: Iterable[object] = (),
+        identify_code: Callable[[Any], Iterable[object]] = describe_code,
+    ) -> None:
+        self.identify_code = identify_code
         # Holding each object keeps its id from being reused.
         self.memo = {id(item): (item, b"known %d" % i) for i, item in enumerate(opaque)}
         self.depth = 0
@@ -93,7 +97,7 @@ class Fingerprinter:
         if isinstance(value, weakref.ref):  # Recurrent layers hold some.
             return [value()]
         if isinstance(value, CODE_TYPES):
-            return describe_code(value) if self.hash_code else [id(value)]
+            return self.identify_code(value)
         if isinstance(value, BaseEstimator):  # Its pickle holds scikit-learn's patch version.
             return type(value), dict(sorted(vars(value).items()))
         return _reduce_object(value)

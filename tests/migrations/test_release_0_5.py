@@ -16,10 +16,12 @@ from numpy.testing import assert_allclose
 from released_objects import INTERRUPTED_EPOCH, SAMPLE_DIRECTORY, build_checkpoint_cases
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
+from write_text_checkpoints_0_5 import build_cases as build_text_cases
 
 from leitnerskl.checkpoint.file_format import read_checkpoint
 
 RECORDED = json.loads((SAMPLE_DIRECTORY / "checkpoints.json").read_text())
+RECORDED_TEXT_PROBA = json.loads((SAMPLE_DIRECTORY / "text_checkpoints.json").read_text())
 AMBIGUOUS_CASES = ["partial", "text"]
 PICKLES = sorted(path.stem for path in (SAMPLE_DIRECTORY / "pickles").iterdir())
 FITTED_PICKLES = [name for name in PICKLES if name not in ("comparison", "unfitted")]
@@ -141,3 +143,16 @@ def test_another_fit_does_not_take_a_released_checkpoint(copy_checkpoint, caplog
     assert get_start_epochs(caplog) == [0, 0]
     with pytest.raises(ValueError, match="other labels"):
         estimator.set_params(checkpoint_dir=file.parent).fit(X, y[::-1])
+
+
+@pytest.mark.parametrize("name", RECORDED_TEXT_PROBA)
+def test_text_checkpoint_with_a_compact_embedding_table_resumes(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(SAMPLE_DIRECTORY)
+    shutil.copytree(SAMPLE_DIRECTORY / "checkpoints" / name, tmp_path, dirs_exist_ok=True)
+    estimator, texts, y = build_text_cases(next(tmp_path.iterdir()))[name]
+    with monkeypatch.context() as patch:
+        patch.setenv("CRASH_IN_EPOCH", str(INTERRUPTED_EPOCH + 1))
+        with pytest.raises(released_objects.SimulatedCrash):
+            estimator.fit(texts, y)
+    proba = estimator.fit(texts, y).predict_proba(texts[:12])
+    assert_allclose(proba, RECORDED_TEXT_PROBA[name], atol=2e-3)

@@ -1,0 +1,1 @@
+"""Digests of data, parameters and code, which identify a fit."""
