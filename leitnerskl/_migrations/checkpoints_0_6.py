@@ -49,6 +49,11 @@ def _describe_fit(fit: Any, freezing: tuple[object, ...]) -> State:
     """Return what release 0.6 fingerprinted. `freezing` is what it froze beside adapters."""
     identity = {k: v for k, v in fit.identity.items() if k not in NEWER_IDENTITY_KEYS}
     job, params = fit.job, fit.job.params
+    if hasattr(params, "hidden_layer_sizes"):
+        columns, matrices = params._convert_as_released(fit.data, bool(job.history))
+        kinds = {index: column["kind"] for index, column in columns.items()}
+        tables = dict(zip(("X", "X_val"), matrices, strict=False))
+        return identity | tables | ({"the columns": kinds} if kinds else {})
     if not hasattr(params, "peft_config"):
         return identity
     estimator = object.__new__(type(params))

@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 from typing import Any
 
+from leitnerskl._migrations.columns import migrate_columns
 from leitnerskl._migrations.modules import ReleasedObject
 from leitnerskl._migrations.scaling import convert_scaling
 from leitnerskl._types import State
@@ -62,6 +63,8 @@ def migrate_estimator_state(state: State) -> State:
 
 def _migrate_format_2(state: State) -> State:
     attributes = state["attributes"]
+    if "_columns" in attributes:
+        attributes["_columns"] = migrate_columns(attributes["_columns"])
     if "freeze_layers" in attributes and (config := attributes["config_"]):
         attributes["_is_pretrained"] = bool(config["freeze_layers"])
     if "augment" not in attributes:

@@ -3,13 +3,11 @@
 import math
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
-lazy import pandas as pd
 
 from leitnerskl.data.sources import is_dict, is_hugging_face_dataset
 
@@ -27,9 +25,7 @@ def validate_array(
         return X  # The full check would be much of a prediction's time.
     if is_hugging_face_dataset(X):
         raise TypeError("X is a datasets.Dataset: pass X.to_pandas(), without the labels.")
-    if nw.dependencies.is_into_dataframe(X):
-        X = _convert_columns(to_pandas(X))
-    elif isinstance(X, torch.Tensor):
+    if isinstance(X, torch.Tensor):
         X = (X.float() if X.dtype == torch.bfloat16 else X).numpy(force=True)
     elif isinstance(X, torch.utils.data.Dataset):
         raise TypeError("X is a torch Dataset, which only ScheduledNetClassifier takes.")
@@ -54,21 +50,6 @@ def validate_array(
     return np.ascontiguousarray(array) if reorders else array
 
 
-def to_pandas(frame: Any) -> pd.DataFrame:
-    """Convert a polars or Arrow frame column by column, which needs no pyarrow."""
-    if isinstance(frame, pd.DataFrame):
-        return frame
-    columns = nw.from_native(frame, eager_only=True).iter_columns()
-    return pd.DataFrame({each.name: _to_pandas_array(each) for each in columns})
-
-
-def _to_pandas_array(column: nw.Series[Any]) -> Any:
-    values = column.to_list() if column.dtype.is_nested() else column.to_numpy()
-    if column.dtype in (nw.Categorical, nw.Enum):
-        return pd.Categorical(values)
-    return pd.to_datetime(values, utc=True) if getattr(column.dtype, "time_zone", None) else values
-
-
 def _is_valid_float_array(X: object, estimator: BaseEstimator, allow_nan: bool) -> bool:
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind != "f" or not X.size:
         return False
@@ -76,19 +57,3 @@ def _is_valid_float_array(X: object, estimator: BaseEstimator, allow_nan: bool) 
     has_columns &= not hasattr(estimator, "feature_names_in_")
     # einsum adds three times as fast as sum. If it overflows, the full check decides.
     return has_columns and (allow_nan or math.isfinite(np.einsum("ij->", X)))
-
-
-def _convert_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """Convert objects and categories that are numbers, and name any column that is not."""
-    indices = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufc"]
-    frame = frame.copy(deep=False) if indices else frame
-    for i in indices:
-        column = frame.iloc[:, i]
-        try:
-            frame.isetitem(i, pd.to_numeric(column.astype(object)))
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"X must hold numbers, but column {column.name!r} holds {column.dtype}: "
-                "encode it first, for example with OneHotEncoder in a ColumnTransformer."
-            ) from error
-    return frame

@@ -23,6 +23,16 @@ def takes_several_inputs(module: Any) -> bool:
     return len(kinds) > 1 or inspect.Parameter.VAR_POSITIONAL in kinds
 
 
+def call_module(module: torch.nn.Module, inputs: Any, **options: Any) -> Any:
+    """Pass a dict as keyword arguments, but a single input to a single parameter of any name."""
+    if not isinstance(inputs, Mapping):
+        return module(inputs, **options)
+    parameters = get_forward_parameters(module) if len(inputs) == 1 else ()
+    if [each.kind for each in parameters] == [inspect.Parameter.POSITIONAL_OR_KEYWORD]:
+        return module(*inputs.values())
+    return module(**inputs)
+
+
 def select_columns(module: Any, table: Any) -> Any:
     """Return a ``datasets.Dataset``, or a dict of columns, less those that `module` cannot take."""
     first = (

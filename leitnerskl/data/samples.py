@@ -22,6 +22,8 @@ class SampleSet(Dataset):
     weight: Floats | None = None
     difficulty: Floats | None = None
     groups: Indices | None = None
+    # The user's `sample_weight` alone, without class weights.
+    frequency: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.source if self.source_indices is None else self.source_indices)
@@ -53,7 +55,10 @@ class SampleSet(Dataset):
         return Batch(self.get_inputs(indices, training), torch.from_numpy(target), indices)
 
     def select(self, indices: Indices) -> Self:
-        columns = {name: getattr(self, name) for name in ("y", "weight", "difficulty", "groups")}
+        columns = {
+            name: getattr(self, name)
+            for name in ("y", "weight", "difficulty", "groups", "frequency")
+        }
         selected = {name: values[indices] for name, values in columns.items() if values is not None}
         return replace(self, source_indices=self._locate(indices), **selected)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -73,6 +73,9 @@ class Preprocessor:
     """The fitted input state of a model. This base class only converts the dtype."""
 
     dtype: str = "float32"
+
+    # The keyword arguments with which the module returns outputs for the encoded targets.
+    forward_options: ClassVar[State] = {}
 
     def transform(self, X: Any) -> ArraySource:
         return ArraySource(to_records(X) if is_dict(X) else X, self.dtype)

@@ -3,64 +3,152 @@
 import math
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, validate_data
 lazy import pandas as pd
 
-from leitnerskl._types import Mask
-from leitnerskl.data.arrays import to_pandas, validate_array
-from leitnerskl.data.columns import Column, Columns, convert_frame, infer_columns
+from leitnerskl._types import Floats, Mask
+from leitnerskl.data.arrays import validate_array
+from leitnerskl.data.schema.column import Column
+from leitnerskl.data.schema.frames import read_values, to_frame
+from leitnerskl.data.schema.inference import Rows, add_values
+from leitnerskl.data.schema.table import (
+    Columns,
+    convert_frame,
+    get_width,
+    infer_columns,
+    warn_of_unseen_levels,
+)
+from leitnerskl.data.sources import to_dense
+
+ROWS_PER_CHUNK = 4096
 
 
-def infer_table(estimator: BaseEstimator, X: Any, categorical_features: Any) -> tuple[Any, Columns]:
-    """Return the training table X as numbers, and the columns that it takes to convert others."""
-    frame = _to_frame(X)
-    if frame is None:
-        X = validate_array(estimator, X, reset=True, allow_nan=True)
-    else:
-        validate_data(estimator, frame, skip_check_array=True)
-    is_categorical = _resolve_categorical_features(estimator, categorical_features)
-    if frame is not None:
-        columns = infer_columns(frame, is_categorical)
+def fit_table(
+    estimator: Any, X: Any, features: Any, rows: Rows, reset: bool
+) -> tuple[Any, Columns]:
+    """Return the training table X as numbers, and its columns: new ones, or the extended ones.
+
+    `features` is the parameter ``categorical_features``.
+    """
+    known: Any = None if reset else estimator._columns
+    if (frame := to_frame(X)) is not None:
+        check_names(estimator, frame, reset)
+        columns = infer_columns(
+            frame, resolve_categorical_features(estimator, features), rows, known
+        )
         X = convert_frame(frame, columns)
     else:
-        indices = [] if is_categorical is None else np.flatnonzero(is_categorical).tolist()
-        columns = {index: Column(kind="categorical", strings=None) for index in indices}
+        if reset:
+            estimator._column_names = None
+        X = (
+            validate_array(estimator, X, True, allow_nan=True)
+            if reset
+            else _validate_converted(estimator, X, known)
+        )
+        mask = resolve_categorical_features(estimator, features)
+        indices = [] if mask is None else np.flatnonzero(mask).tolist()
+        columns = {index: Column(kind="categorical") for index in indices} if reset else dict(known)
+        for index, column in columns.items():
+            if column["kind"] == "categorical" and "levels" not in column:
+                values = read_values(pd.Series(to_dense(X[:, [index]]).ravel()))
+                columns[index] = add_values(column, values, rows)
     _check_infinity(estimator, X)
     return X, columns
 
 
 def validate_table(estimator: Any, X: Any, columns: Columns) -> Any:
-    """Return X as numbers, converted as the training table was. An array is taken as converted."""
-    if (frame := _to_frame(X)) is None:
-        X = validate_array(estimator, X, reset=False, allow_nan=True)
-        _check_codes(estimator, columns)
+    """Return X as numbers, converted as the training table was."""
+    if (frame := to_frame(X)) is None:
+        X = _validate_converted(estimator, X, columns)
     else:
-        validate_data(estimator, frame, reset=False, skip_check_array=True)
+        check_names(estimator, frame, reset=False)
         X = convert_frame(frame, columns)
+    if isinstance(X, np.ndarray):
+        warn_of_unseen_levels(X, columns, get_names(estimator))
     _check_infinity(estimator, X)
     return X
 
 
-def _to_frame(X: Any) -> pd.DataFrame | None:
-    """Return X as a DataFrame if it is one, or if it holds anything but numbers."""
-    if isinstance(X, list | tuple) and len(X) and isinstance(X[0], list | tuple):
-        X = X if np.asarray(X).dtype.kind in "biufc" else np.array(X, dtype=object)
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OUTMm":
-        frame = pd.DataFrame(X.astype(object) if X.dtype.kind == "T" else X).infer_objects()
-    elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
-        frame = to_pandas(X)
-    else:
-        return None
-    if not frame.size:
-        raise ValueError(f"X needs at least one sample and one feature; got shape {frame.shape}.")
-    return frame
+def convert_numeric_table(estimator: Any, X: Any, reset: bool) -> Floats:
+    """Return a DataFrame as numbers for the user's module, which takes no other kind of column."""
+    frame: Any = to_frame(X)
+    check_names(estimator, frame, reset)
+    if reset:
+        numeric = (
+            frame.apply(lambda c: c.astype(object) if c.dtype == "category" else c)
+            if "category" in map(str, frame.dtypes)
+            else frame
+        )
+        estimator._columns = infer_columns(numeric, None, Rows())
+    for index, column in estimator._columns.items():
+        if column["kind"] not in ("numeric", "empty"):
+            raise ValueError(
+                f"X must hold numbers, but column {frame.columns[index]!r} is {column['kind']}: "
+                "encode it first, for example with OneHotEncoder in a ColumnTransformer."
+            )
+    matrix = convert_frame(frame, estimator._columns)
+    if (
+        matrix.dtype.kind == "f"
+        and not math.isfinite(matrix.sum())
+        and len(indices := np.flatnonzero(~np.isfinite(matrix).all(axis=0)))
+    ):
+        raise ValueError(f"X contains NaN or infinity in column {frame.columns[indices[0]]!r}.")
+    return matrix if matrix.flags.writeable else matrix.copy()
 
 
-def _resolve_categorical_features(estimator: Any, features: Any) -> Mask | None:
+def check_names(estimator: Any, frame: pd.DataFrame, reset: bool) -> None:
+    """Record or check the columns' names. scikit-learn does so only if they are strings."""
+    names, expected = frame.columns.tolist(), estimator._column_names
+    if not reset and names == expected:
+        return
+    validate_data(estimator, frame, reset=reset, skip_check_array=True)
+    is_positional = names == list(range(len(names))) and hasattr(estimator, "feature_names_in_")
+    if reset:
+        estimator._column_names = names
+    elif (
+        expected is not None
+        and not is_positional
+        and list(map(str, names)) != list(map(str, expected))
+    ):
+        raise ValueError(
+            f"X must have the columns of fit, in the same order: {expected!r:.200}; "
+            f"got {names!r:.200}."
+        )
+
+
+def get_names(estimator: Any) -> Any:
+    """Return the columns' names, or else their indices."""
+    names = getattr(estimator, "feature_names_in_", estimator._column_names)
+    return range(estimator.n_features_in_) if names is None else names
+
+
+def compute_missing_fractions(X: Any, n_features: int) -> dict[int, float]:
+    """Return the fraction of NaN by index, for the columns that have any."""
+    counts = np.zeros(X.shape[1])
+    if sparse.issparse(X):
+        np.add.at(counts, X.indices[np.isnan(X.data)], 1)
+    elif X.dtype.kind == "f" and math.isnan(np.einsum("ij->", X)):
+        for start in range(0, len(X), ROWS_PER_CHUNK):
+            counts += np.isnan(X[start : start + ROWS_PER_CHUNK]).sum(axis=0)
+    return {i: float(counts[i] / X.shape[0]) for i in np.flatnonzero(counts[:n_features]).tolist()}
+
+
+def _validate_converted(estimator: Any, X: Any, columns: Columns) -> Any:
+    """Validate an array, which is taken as the result of ``to_numeric``."""
+    _check_codes(estimator, columns)
+    if (width := get_width(columns, estimator.n_features_in_)) == estimator.n_features_in_:
+        return validate_array(estimator, X, reset=False, allow_nan=True)
+    if (X := check_array(X, ensure_all_finite=False)).shape[1] != width:
+        raise ValueError(
+            "The model reads text, so X must be a DataFrame or the result of to_numeric."
+        )
+    return X
+
+
+def resolve_categorical_features(estimator: Any, features: Any) -> Mask | None:
     """Return which columns are categorical, or None if their dtypes decide."""
     if isinstance(features, str) and features == "from_dtype":
         return None
@@ -89,17 +177,12 @@ def _resolve_categorical_features(estimator: Any, features: Any) -> Mask | None:
 def _check_codes(estimator: BaseEstimator, columns: Columns) -> None:
     """Refuse to read an array's numbers as codes if they could as well be levels."""
     for index, column in columns.items():
-        is_coded = column["kind"] == "categorical" and column["strings"] is not None
-        if is_coded and np.isfinite(pd.to_numeric(column["strings"], errors="coerce")).any():
+        levels = list(column["levels"]["codes"]) if "levels" in column else []
+        if levels and np.isfinite(pd.to_numeric(levels, errors="coerce").astype(float)).any():
             raise ValueError(
-                f"Column {_get_name(estimator, index)!r} has both strings and numbers as levels, "
+                f"Column {get_names(estimator)[index]!r} has both strings and numbers as levels, "
                 "so X must be a DataFrame or an array of objects."
             )
-
-
-def _get_name(estimator: BaseEstimator, index: int) -> str | int:
-    names = getattr(estimator, "feature_names_in_", None)
-    return int(index) if names is None else names[index]
 
 
 def _check_infinity(estimator: BaseEstimator, X: Any) -> None:
@@ -112,5 +195,5 @@ def _check_infinity(estimator: BaseEstimator, X: Any) -> None:
     else:
         infinite = np.flatnonzero(np.isinf([np.fmin.reduce(X), np.fmax.reduce(X)]).any(axis=0))
     if len(infinite):
-        name = _get_name(estimator, infinite[0])
+        name = get_names(estimator)[infinite[0]]
         raise ValueError(f"X contains infinity in column {name!r}. Use NaN for a missing value.")

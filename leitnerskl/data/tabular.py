@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.preprocessing import FunctionTransformer
 
+from leitnerskl._migrations.target_encoding import assign_folds
 from leitnerskl._types import Floats, Indices, State
 from leitnerskl.data.encoding.layer import FeatureEncoder
-from leitnerskl.data.encoding.levels import assign_folds
 from leitnerskl.data.sources import (
     MAX_PREDICTION_ROWS,
     ArraySource,
@@ -26,8 +26,10 @@ from leitnerskl.data.sources import (
 class TabularPreprocessor(Preprocessor):
     encoder: FeatureEncoder = field(kw_only=True)
 
+    forward_options: ClassVar[State] = {"is_encoded": True}
+
     def transform(self, X: Any) -> TabularSource:
-        return TabularSource(X, self.encoder)
+        return TabularSource(X, self.encoder, self.dtype)
 
     def get_state(self) -> State:
         return {}  # The encoder is stored as a part of the module.
@@ -36,9 +38,9 @@ class TabularPreprocessor(Preprocessor):
 class TabularSource(ArraySource):
     """Wide sparse input stays sparse, and float64 stays float64 where the encoder needs that."""
 
-    def __init__(self, X: Any, encoder: FeatureEncoder) -> None:
+    def __init__(self, X: Any, encoder: FeatureEncoder, dtype: str) -> None:
         is_double = any(buffer.dtype == torch.float64 for buffer in encoder.buffers())
-        super().__init__(X, np.float64 if is_double else np.float32)
+        super().__init__(X, np.float64 if is_double else dtype)
         self.encoder = encoder
         self.is_sparse = sparse.issparse(X) and encoder.dense_columns is not None
         self.folds = None if encoder.target_columns is None else assign_folds(len(self))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -48,6 +48,9 @@ from leitnerskl.training.rng import build_rng, lock_global_rngs, seed_global_rng
 from leitnerskl.training.state import TrainingState
 
 PICKLE_FORMAT = 3
+
+# What X is for: a first call of fit or of partial_fit, a later call, or a validation set.
+type Stage = Literal["fit", "partial_fit", "continue", "validate"]
 
 
 class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
@@ -107,19 +110,19 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
                 is_warm = self.warm_start and self.__sklearn_is_fitted__()
                 task = self.net_.task if is_warm else None
                 data = self._validate_fit_data(
-                    X, y, sample_weight, task, not is_warm, difficulty, groups
+                    X, y, sample_weight, task, "continue" if is_warm else "fit", difficulty, groups
                 )
                 if any(each is not None for each in (X_val, y_val, sample_weight_val)):
                     validation = self._validate_validation_set(
                         X_val, y_val, sample_weight_val, data.task
                     )
-                    data = data._replace(validation=validation)
+                    data = data._replace(validation=validation, tables=(X, X_val))
             (self._continue_training if is_warm else self._start_training)(
                 data._replace(reporter=reporter), False
             )
         return self
 
-    # The hooks of a subclass. Only `_validate_X` sets attributes, as scikit-learn requires.
+    # The hooks of a subclass. Only those that validate X set fitted attributes.
 
     @abstractmethod
     def _validate_X(self, X: Any, reset: bool) -> Any:
@@ -154,6 +157,14 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
     @abstractmethod
     def _unpack_model(self, state: State) -> Model:
         """Undo `_pack_model`."""
+
+    def _validate_training_X(self, X: Any, stage: Stage, sample_weight: Any, groups: Any) -> Any:
+        """Check the X of a call that trains, from which a subclass may learn its columns."""
+        return self._validate_X(X, reset=stage != "continue")
+
+    def _restore_samples(self, job: TrainingJob, data: FitData, saved: State) -> TrainingJob:
+        """Return `job` with X converted as it was for the checkpoint `saved`."""
+        return job
 
     def _copy_model(self, samples: SampleSet) -> Model:
         """Return the model that a warm start or partial_fit continues on `samples`."""
@@ -196,7 +207,9 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
     ) -> None:
         is_fitted = self.__sklearn_is_fitted__()
         with join_process_group().share_errors():
-            data = self._validate_fit_data(X, y, weight, task, not is_fitted)
+            data = self._validate_fit_data(
+                X, y, weight, task, "continue" if is_fitted else "partial_fit"
+            )
         data = data._replace(reporter=reporter)
         if not is_fitted:
             self._start_training(data, is_partial_fit=True)
@@ -212,6 +225,7 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         directory, saved = open_checkpoint(job, self._describe_model(job), data)
         if saved is not None:
             job = replace(job, config=TrainingConfig(**saved["config"]))
+            job = self._restore_samples(job, data, saved)
             job = job.with_model(self._restore_model(job, saved))
         header = {
             "config": asdict(job.config),
@@ -319,22 +333,26 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         y: ArrayLike | None,
         sample_weight: ArrayLike | None,
         task: Task | None,
-        reset: bool,
+        stage: Stage,
         difficulty: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> FitData:
-        source = ArraySource(self._validate_X(X, reset))
+        if stage == "validate":
+            source = ArraySource(self._validate_X(X, reset=False))
+        else:
+            source = ArraySource(self._validate_training_X(X, stage, sample_weight, groups))
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         weight, max_weight = validate_sample_weight(sample_weight, len(source))
+        frequency = weight if np.ptp(weight) else None
         task, targets, weight = self._encode_targets(y, weight, task)
-        samples = SampleSet(source, targets)
+        samples = SampleSet(source, targets, frequency=frequency)
         if difficulty is not None:
             samples.difficulty = check_per_sample(difficulty, "difficulty", len(source)).copy()
         if groups is not None:
             samples.groups = validate_groups(groups, len(source))
         samples, mean_weight = attach_weight(samples, weight)
-        return FitData(task, samples, max_weight * mean_weight, get_pandas_index(X, y))
+        return FitData(task, samples, max_weight * mean_weight, get_pandas_index(X, y), (X,))
 
     def _validate_validation_set(
         self, X: Any, y: ArrayLike | None, weight: ArrayLike | None, task: Task
@@ -342,7 +360,7 @@ class BaseScheduledEstimator(CallbackSupportMixin, SharedParams, ABC):
         if X is None or y is None:
             raise ValueError("A validation set needs both X_val and y_val.")
         try:
-            return self._validate_fit_data(X, y, weight, task, reset=False).samples
+            return self._validate_fit_data(X, y, weight, task, "validate").samples
         except ValueError as error:
             raise ValueError(f"In X_val, y_val or sample_weight_val: {error}") from error
 

@@ -33,6 +33,8 @@ class FitData(NamedTuple):
     samples: SampleSet
     mean_weight: float
     pandas_index: PandasIndex
+    # X and X_val as the user gave them.
+    tables: tuple[object, ...] = ()
     # The user's own validation set.
     validation: SampleSet | None = None
     reporter: FitTaskReporter | None = None

@@ -16,6 +16,7 @@ from leitnerskl.callbacks.calibration import InterceptCalibration
 from leitnerskl.callbacks.divergence import DivergenceCheck
 from leitnerskl.callbacks.early_stopping import CycleEarlyStopping
 from leitnerskl.callbacks.gradients import FusedAdamCheck, GradientMaskCheck
+from leitnerskl.callbacks.lookup import LookupTraining
 from leitnerskl.callbacks.lr_schedule import LRSchedule
 from leitnerskl.callbacks.metrics import EpochMetrics, ValidationScore
 from leitnerskl.callbacks.progress_bar import ProgressBar
@@ -28,6 +29,7 @@ from leitnerskl.diagnostics.dynamics import TrainingDynamics
 from leitnerskl.estimators.continuation import Continuation
 from leitnerskl.estimators.params import SharedParams
 from leitnerskl.estimators.user_callbacks import silence_callbacks
+from leitnerskl.models.mlp import MLP
 from leitnerskl.models.module_copy import copy_modules
 from leitnerskl.optim.factory import FUSED_OPTIMIZERS, OPTIMIZERS, build_optimizer
 from leitnerskl.schedules.clock import Clock
@@ -154,6 +156,8 @@ class TrainingJob:
             before["clipping"] = GradientNormClipping(config.max_gradient_norm)
         if config.max_weight_decay is not None:
             before["weight_decay"] = AdaptiveWeightDecay(config.max_weight_decay)
+        if isinstance(module := self.model.module, MLP) and module.lookup is not None:
+            before["lookup"] = LookupTraining()
         if config.input_shrinkage:
             before["shrinkage"] = InputShrinkage(config.input_shrinkage)
         packages = {type(each).__module__.partition(".")[0] for each in self.callbacks.values()}

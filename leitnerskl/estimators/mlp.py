@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any, cast
 
@@ -12,22 +13,44 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
+lazy import pandas as pd
 
 from leitnerskl._checks import check_flag, check_integer, check_number, check_option, is_auto
+from leitnerskl._migrations.columns import infer_released_columns, migrate_columns
 from leitnerskl._types import Mask, State
-from leitnerskl.data.encoding.fitting import EncodingSpec, fit_encoder, update_scaling
+from leitnerskl.callbacks.lookup import MIN_TRAINED_COUNT
+from leitnerskl.data.encoding.fitting import (
+    EncodingSpec,
+    fit_encoder,
+    fit_linear_trend,
+    update_scaling,
+)
+from leitnerskl.data.encoding.levels import read_fields
+from leitnerskl.data.encoding.lookup import extend_lookup
 from leitnerskl.data.samples import SampleSet
-from leitnerskl.data.sources import to_dense
-from leitnerskl.data.tables import infer_table, validate_table
-from leitnerskl.data.tabular import TabularPreprocessor
-from leitnerskl.estimators.base import BaseScheduledEstimator
+from leitnerskl.data.schema.column import NUMERIC
+from leitnerskl.data.schema.frames import to_frame
+from leitnerskl.data.schema.inference import Rows
+from leitnerskl.data.schema.table import Columns, convert_frame, describe_column, get_width
+from leitnerskl.data.sources import ArraySource, to_dense
+from leitnerskl.data.tables import (
+    compute_missing_fractions,
+    fit_table,
+    get_names,
+    resolve_categorical_features,
+    validate_table,
+)
+from leitnerskl.data.tabular import TabularPreprocessor, TabularSource
+from leitnerskl.estimators.base import BaseScheduledEstimator, Stage
 from leitnerskl.estimators.classifier import BaseScheduledClassifier
 from leitnerskl.estimators.defaults import FitContext, resolve_mlp_config
+from leitnerskl.estimators.fit_data import FitData, validate_groups
 from leitnerskl.estimators.job import Model, TrainingJob
 from leitnerskl.estimators.regressor import BaseScheduledRegressor
 from leitnerskl.models.mlp import ACTIVATIONS, MLP, initialize_weights
 from leitnerskl.models.module_copy import copy_modules
 from leitnerskl.tasks.base import Task
+from leitnerskl.tasks.regression import RegressionTask
 from leitnerskl.training.config import TrainingConfig
 
 MAX_WEIGHTS = 10**9
@@ -48,7 +71,8 @@ dropout : float, default=0.0
     The fraction of hidden units that each training step drops.
 categorical_features : "from_dtype", array-like or None, default="from_dtype"
     The categorical columns, as names, indices or booleans. ``"from_dtype"`` takes those of
-    a categorical dtype, and those that hold strings other than numbers. None takes none.
+    a categorical dtype, and those of strings that are not numbers, times or free text.
+    None takes none.
 numeric_encoding : {"auto", "piecewise_linear", "none"}, default="auto"
     Whether each numeric feature is joined by a piecewise-linear encoding on its quantiles
     and on the values at which the labels change. ``"auto"`` uses fewer bins for more
@@ -62,6 +86,7 @@ is_categorical_ : ndarray of shape (n_features,)
     Which columns are categorical.
 categories_ : dict
     For each column of strings, by name or index, the levels that occur more than once.
+    A level's position is its code.
 """
 
     hidden_layer_sizes: int | Sequence[int] = (128, 128)
@@ -72,6 +97,10 @@ categories_ : dict
     numeric_encoding: str = "auto"
     standardize: bool | str = "auto"
 
+    _column_names = _missing_fractions = None
+    # Whether a training row may stand for several samples: see `Rows`.
+    _is_partial = False
+
     @property
     def is_categorical_(self) -> Mask:
         return self._find_columns("categorical")
@@ -79,11 +108,33 @@ categories_ : dict
     @property
     def categories_(self) -> dict[str | int, NDArray[np.object_]]:
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        levels = {
-            names[i]: self._columns[i]["strings"]
-            for i in np.flatnonzero(self.is_categorical_).tolist()
+        return {
+            names[index]: np.array(list(column["levels"]["codes"]), dtype=object)
+            for index, column in self._columns.items()
+            if "levels" in column
         }
-        return {name: strings for name, strings in levels.items() if strings is not None}
+
+    def describe_columns(self) -> pd.DataFrame:
+        """Show how each column of X is read.
+
+        Returns
+        -------
+        DataFrame
+            A row for each column of X, under its name.
+
+            - ``kind``: ``"numeric"``, ``"categorical"``, ``"text"``, ``"datetime"``, ``"time"``
+              (of day) or ``"duration"``. An ``"identifier"`` or an ``"empty"`` column is not used.
+            - ``format``: how its strings are parsed, and its time zone.
+            - ``levels``: the number of its known levels, or for a text of its words.
+            - ``markers``: the strings that were read as missing values.
+            - ``missing_fraction``: the fraction of missing values in the latest fit.
+        """
+        check_is_fitted(self)
+        indices, fractions = range(self.n_features_in_), self._missing_fractions
+        rows = [describe_column(self._columns.get(index, NUMERIC)) for index in indices]
+        table = pd.DataFrame(rows, index=list(get_names(self))).astype({"levels": "Int64"})
+        missing = np.nan if fractions is None else [fractions.get(index, 0.0) for index in indices]
+        return table.assign(missing_fraction=missing)
 
     def to_numeric(self, X: Any) -> NDArray[np.float64]:
         """Convert a table to the numbers that ``net_.module_`` takes.
@@ -95,9 +146,10 @@ categories_ : dict
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features)
-            A string is its index in ``categories_``, or -1 if it is not there. A time is in
-            seconds since 1970 in UTC, and a duration in seconds. A missing value is NaN.
+        ndarray of shape (n_samples, n_inputs)
+            A string is its index in ``categories_``, or -1 if it is not there. A datetime is in
+            seconds since 1970 on the column's local clock, and a duration in seconds. A missing
+            value is NaN. The words of any text columns follow the ``n_features_in_`` columns.
         """
         check_is_fitted(self)
         return to_dense(self._validate_X(X, reset=False)).astype(float)
@@ -134,36 +186,107 @@ categories_ : dict
         mask[[index for index, column in self._columns.items() if column["kind"] in kinds]] = True
         return mask
 
+    def _find_inputs(self, *kinds: str) -> Mask:
+        """Like `_find_columns`, but with an entry for each column of words too."""
+        n_words = get_width(self._columns, self.n_features_in_) - self.n_features_in_
+        return np.append(self._find_columns(*kinds), np.full(n_words, "text" in kinds))
+
     def _validate_X(self, X: Any, reset: bool) -> Any:
-        if reset:
-            X, self._columns = infer_table(self, X, self.categorical_features)
-            return X
         return validate_table(self, X, self._columns)
+
+    def _validate_training_X(self, X: Any, stage: Stage, sample_weight: Any, groups: Any) -> Any:
+        has_weights = sample_weight is not None and len(np.unique(np.asarray(sample_weight))) > 1
+        self._is_partial = has_weights or stage != "fit"
+        rows = Rows(
+            None if groups is None else validate_groups(groups, np.shape(X)[0]), self._is_partial
+        )
+        X, columns = fit_table(self, X, self.categorical_features, rows, stage != "continue")
+        self._columns: Columns = columns
+        self._missing_fractions = compute_missing_fractions(X, self.n_features_in_)
+        return X
 
     def _build_model(self, task: Task, samples: SampleSet) -> Model:
         spec = EncodingSpec(
-            self.is_categorical_,
-            self._find_columns("datetime", "datetime_utc"),
+            self._find_inputs("categorical", "text"),
+            self._find_inputs("datetime"),
             bool(self.standardize),
             self.numeric_encoding,
             task.count_effective_samples(samples.y),
+            read_fields(samples, self._columns, self._is_partial),
+            self.n_features_in_,
         )
         encoder = fit_encoder(samples, task.compute_target_matrix(samples.y), spec)
-        n_inputs = encoder(torch.zeros(1, self.n_features_in_)).shape[1]
+        n_inputs = encoder(torch.zeros(1, encoder.n_features)).shape[1]
         sizes = [n_inputs, *self._get_hidden_sizes(), task.n_outputs]
-        if (n_weights := sum(map(math.prod, itertools.pairwise(sizes)))) > MAX_WEIGHTS:
+        # A rarer level would not be trained, unless later calls add samples.
+        min_count = 1 if self._is_partial else MIN_TRAINED_COUNT
+        n_weights = sum(map(math.prod, itertools.pairwise(sizes)))
+        n_weights += sizes[1] * sum(np.count_nonzero(f.counts >= min_count) for f in spec.fields)
+        if n_weights > MAX_WEIGHTS:
             raise ValueError(
                 f"hidden_layer_sizes={self.hidden_layer_sizes} makes {n_weights:,} weights; "
                 f"the limit is {MAX_WEIGHTS:,}."
             )
         weights = initialize_weights(sizes, task.compute_initial_bias(samples.y, samples.weight))
         weights |= _to_arrays(encoder.state_dict(prefix="encoder."))
-        return _to_model(MLP(weights, self.n_features_in_, self.activation, float(self.dropout)))
+        module = MLP(weights, encoder.n_features, self.activation, float(self.dropout))
+        module.lookup = extend_lookup(None, encoder, spec.fields, sizes[1], min_count)
+        if isinstance(task, RegressionTask):
+            module.trend = fit_linear_trend(encoder, samples)
+            module.target_scaling = torch.tensor(np.stack([task.shift, task.scale]))
+        return _to_model(module)
 
     def _copy_model(self, samples: SampleSet) -> Model:
         module = cast(MLP, copy_modules(self.net_.module_)).cpu()
-        module.encoder = update_scaling(module.encoder, samples)
+        is_categorical = self._find_inputs("categorical", "text")
+        module.encoder = update_scaling(module.encoder, samples, is_categorical)
+        fields, width = read_fields(samples, self._columns, True), len(module.layers[0][1])
+        module.lookup = extend_lookup(module.lookup, module.encoder, fields, width, 0)
         return _to_model(module)
+
+    @contextmanager
+    def _prepare_training(self, job: TrainingJob) -> Iterator[None]:
+        module, samples = cast(MLP, job.model.module), job.training
+        if (means := module.encoder.means) is not None:
+            rows = slice(None) if samples.source_indices is None else samples.source_indices
+            folds = cast(TabularSource, samples.source).folds = np.full(
+                len(samples.source), -1, np.int8
+            )
+            folds[rows] = means.find_folds(samples)
+        scaling = module.target_scaling
+        if isinstance(job.task, RegressionTask) and scaling is not None:
+            scaling[1] = torch.tensor(job.task.scale)  # A target that was constant may now vary.
+        yield
+
+    def _convert_as_released(
+        self, data: FitData, is_continued: bool
+    ) -> tuple[dict[int, State], list[Any]]:
+        """Return the columns that release 0.6 inferred, and X and X_val as it converted them."""
+        frames = list(map(to_frame, data.tables))
+        sources = [each.source.X for each in (data.samples, data.validation) if each is not None]
+        mask = resolve_categorical_features(self, self.categorical_features)
+        if frames[0] is None or is_continued:
+            return {}, sources
+        released = infer_released_columns(frames[0], mask)
+        columns: Any = migrate_columns(released)
+        pairs = zip(frames, sources, strict=True)
+        return released, [
+            X if frame is None else convert_frame(frame, columns) for frame, X in pairs
+        ]
+
+    def _restore_samples(self, job: TrainingJob, data: FitData, saved: State) -> TrainingJob:
+        if saved["origin_format"] != 2:
+            return job
+        released, matrices = self._convert_as_released(data, bool(job.history))
+        self._columns = cast(Columns, migrate_columns(released)) or self._columns
+        training, validation = (
+            replace(job.training, source=ArraySource(matrices[0])),
+            job.validation,
+        )
+        if validation is not None:
+            source = training.source if len(matrices) == 1 else ArraySource(matrices[1])
+            validation = replace(validation, source=source)
+        return replace(job, training=training, validation=validation)
 
     def _restore_model(self, job: TrainingJob, saved: State) -> Model:
         tensors = saved["parameters"] | saved["buffers"]
@@ -193,15 +316,17 @@ categories_ : dict
         return {"module": {"weights": _to_arrays(module.state_dict()), **options}}
 
     def _unpack_model(self, state: State) -> Model:
-        return _to_model(MLP(n_features=self.n_features_in_, **state["module"]))
+        return _to_model(
+            MLP(n_features=get_width(self._columns, self.n_features_in_), **state["module"])
+        )
 
 
 @dataclass(repr=False, eq=False)
 class ScheduledMLPClassifier(BaseScheduledMLP, BaseScheduledClassifier):
     """A multi-layer perceptron that spends its training on the samples that need it.
 
-    It takes arrays, sparse matrices, memmaps, and DataFrames with numbers, strings, categories
-    and times. Values may be missing anywhere.
+    It takes arrays, sparse matrices, memmaps, and DataFrames with numbers, categories, times
+    and free text, also as strings. Values may be missing anywhere.
 
     Parameters
     ----------
@@ -248,7 +373,9 @@ class ScheduledMLPRegressor(BaseScheduledMLP, BaseScheduledRegressor):
 
 
 def _to_model(module: MLP) -> Model:
-    return Model(module, TabularPreprocessor(encoder=module.encoder))
+    is_double = module.lookup is not None and module.lookup.values.dtype == torch.float64
+    dtype = "float64" if is_double else "float32"
+    return Model(module, TabularPreprocessor(dtype, encoder=module.encoder))
 
 
 def _to_arrays(tensors: State) -> State:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,8 +12,15 @@ from sklearn.utils import Tags
 
 from leitnerskl._types import State
 from leitnerskl.data.arrays import validate_array
-from leitnerskl.data.items import check_tuple_items, select_columns, takes_several_inputs
+from leitnerskl.data.items import (
+    call_module,
+    check_tuple_items,
+    select_columns,
+    takes_several_inputs,
+)
 from leitnerskl.data.samples import SampleSet
+from leitnerskl.data.schema.frames import is_table
+from leitnerskl.data.schema.table import Columns
 from leitnerskl.data.sources import (
     DatasetArray,
     Preprocessor,
@@ -23,6 +30,7 @@ from leitnerskl.data.sources import (
     to_dense,
     to_records,
 )
+from leitnerskl.data.tables import convert_numeric_table
 from leitnerskl.estimators.base import BaseScheduledEstimator
 from leitnerskl.estimators.classifier import BaseScheduledClassifier
 from leitnerskl.estimators.defaults import FitContext, resolve_net_config
@@ -38,6 +46,7 @@ from leitnerskl.training.config import TrainingConfig
 from leitnerskl.training.rng import preserve_global_rngs
 
 PREFIX = "module__"
+NO_COLUMNS: Columns = {}
 # Above this, float32 cannot represent every integer.
 MAX_EXACT_FLOAT32 = 2**24
 # The items of a Dataset whose last element is compared with y.
@@ -60,6 +69,10 @@ module_params : dict or None, default=None
 
     module: torch.nn.Module | type[torch.nn.Module]
     module_params: Mapping[str, Any] | None = None
+
+    # How a DataFrame's columns are read, and their names.
+    _columns = NO_COLUMNS
+    _column_names = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep=deep)
@@ -90,6 +103,10 @@ module_params : dict or None, default=None
             raise ValueError("module_params needs module to be a class, but it is an instance.")
 
     def _validate_X(self, X: Any, reset: bool) -> Any:
+        if reset:
+            self._columns, self._column_names = {}, None
+        if is_table(X):
+            return convert_numeric_table(self, X, reset)
         if not is_dataset(X) and not is_dict(X):
             return validate_array(self, X, reset, allow_nd=True)
         for name in ("n_features_in_", "feature_names_in_") if reset else ():
@@ -124,7 +141,7 @@ module_params : dict or None, default=None
         if (has_embedding(module) or is_lazy(module)) and samples.get_features(first).dtype.names:
             inputs = replace(samples, source=Preprocessor(dtype).transform(samples.source.X))
             with torch.no_grad():  # Each named input has its own dtype.
-                module.eval()(**cast(State, inputs.get_inputs(first)))
+                call_module(module.eval(), inputs.get_inputs(first))
         elif has_embedding(module) or is_lazy(module):
             dtype = probe_input_dtype(module, to_dense(samples.get_features(first)), dtype)
         if dtype == "float32" and isinstance(X := samples.source.X, np.ndarray) and X.ndim > 1:

@@ -20,7 +20,8 @@ from leitnerskl.tasks.regression import RegressionTask, encode_values
 class BaseScheduledRegressor(MultiOutputMixin, RegressorMixin, BaseScheduledEstimator):
     _task_attributes_doc = """\
 target_mean_, target_scale_ : ndarray of shape (n_targets,)
-    A prediction is the mean plus the scale times the module's output.
+    The standardization of the targets, in whose units the losses are. The MLP's module undoes
+    it; for your own, a prediction is the mean plus the scale times its output.
 """
     _task_state: State
 

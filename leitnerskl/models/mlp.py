@@ -10,7 +10,9 @@ from torch.nn import functional
 
 from leitnerskl._migrations.pickles import migrate_perceptron
 from leitnerskl._types import Floats, State
-from leitnerskl.data.encoding.layer import FeatureEncoder
+from leitnerskl.data.encoding.layer import FeatureEncoder, select_prefix
+from leitnerskl.data.encoding.lookup import LevelLookup
+from leitnerskl.data.encoding.trend import LinearTrend
 
 ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "gelu": functional.gelu}
 # bfloat16's rounding averages out over many inputs. Among few, each may need all its digits.
@@ -28,6 +30,7 @@ class MLP(torch.nn.Module):
     """
 
     output_offset: torch.Tensor
+    target_scaling: torch.Tensor | None
 
     def __init__(
         self, weights: Mapping[str, Floats], n_features: int, activation: str, dropout: float
@@ -35,8 +38,13 @@ class MLP(torch.nn.Module):
         """Build the module whose ``state_dict`` is `weights`."""
         super().__init__()
         self.activation, self.dropout = activation, dropout
-        buffers = {name.removeprefix("encoder."): values for name, values in weights.items()}
-        self.encoder = FeatureEncoder(n_features, buffers)
+        self.encoder = FeatureEncoder(n_features, select_prefix(weights, "encoder."))
+        lookup, trend = select_prefix(weights, "lookup."), select_prefix(weights, "trend.")
+        self.lookup: LevelLookup | None = LevelLookup(lookup) if lookup else None
+        self.trend: LinearTrend | None = LinearTrend(trend) if trend else None
+        # A regressor's rows are the shift and the scale of its targets.
+        scaling = weights.get("target_scaling")
+        self.register_buffer("target_scaling", None if scaling is None else torch.tensor(scaling))
         # It is no parameter, so that weight decay shrinks the outputs to the prior, not to zero.
         self.register_buffer("output_offset", torch.tensor(weights["output_offset"]))
         self.n_layers = sum(name.startswith("weight_") for name in weights)
@@ -48,6 +56,9 @@ class MLP(torch.nn.Module):
         super().__setstate__(state)
         if "layers" in state:
             migrate_perceptron(self)
+        for name in ("lookup", "trend", "target_scaling"):  # Release 0.6 had none.
+            if not hasattr(self, name):
+                setattr(self, name, None)
 
     @property
     def layers(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -55,21 +66,34 @@ class MLP(torch.nn.Module):
             (getattr(self, f"weight_{i}"), getattr(self, f"bias_{i}")) for i in range(self.n_layers)
         ]
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, is_encoded: bool = False) -> torch.Tensor:
+        """Return logits, or a regressor's predictions, which `is_encoded` leaves standardized."""
         if not torch.is_autocast_enabled(x.device.type):
-            return self._apply_layers(x, torch.addmm)
-        with torch.autocast(x.device.type, enabled=False):  # Only large hidden layers gain.
-            return self._apply_layers(x, _mixed_addmm)
+            outputs = self._apply_layers(x, torch.addmm)
+        else:
+            with torch.autocast(x.device.type, enabled=False):  # Only large hidden layers gain.
+                outputs = self._apply_layers(x, _mixed_addmm)
+        if is_encoded or (scaling := self.target_scaling) is None:
+            return outputs
+        return scaling[0] + scaling[1] * outputs
 
     def _apply_layers(self, x: torch.Tensor, hidden_addmm: Callable[..., Any]) -> torch.Tensor:
+        layers, offset = self.layers, self.output_offset
+        if (lookup := self.lookup) is not None:  # It adds to the first layer, as indicators do.
+            layers[0] = (
+                layers[0][0],
+                layers[0][1] + lookup(lookup.find_rows(x.to_dense() if x.is_sparse else x)),
+            )
+        if (trend := self.trend) is not None:
+            offset = offset + trend(self.encoder.scale_numeric(x.to_dense() if x.is_sparse else x))
         x = self.encoder(x)
-        *hidden, (output_weight, output_bias) = self.layers
+        *hidden, (output_weight, output_bias) = layers
         for weight, bias in hidden:
             x = (_sparse_addmm if x.is_sparse else hidden_addmm)(bias, x, weight)
             x = ACTIVATIONS[self.activation](x)
             if self.dropout and self.training:
                 x = functional.dropout(x, self.dropout)
-        output_bias = output_bias + self.output_offset
+        output_bias = output_bias + offset
         return (_sparse_addmm if x.is_sparse else torch.addmm)(output_bias, x, output_weight)
 
 

@@ -59,7 +59,9 @@ class RegressionTask(VectorTask):
         return np.average(y, axis=0, weights=weight)
 
     def count_effective_samples(self, y: NDArray[Any]) -> int:
-        return len(y) - int(np.unique_counts(y.sum(axis=1)).counts.max())
+        # A sample counts if any of its targets differs from that target's most common value.
+        modes = [values[counts.argmax()] for values, counts in map(np.unique_counts, y.T)]
+        return int(np.count_nonzero((y != modes).any(axis=1)))
 
     def compute_target_matrix(self, y: NDArray[Any]) -> NDArray[Any]:
         return y[:, :MAX_TARGET_COLUMNS].astype(float)

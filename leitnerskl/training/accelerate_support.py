@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from skorch import NeuralNet
 from skorch.utils import to_device
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import Dataset
 
 from leitnerskl._types import State
 from leitnerskl.training.agreement import describe_callbacks, describe_items
@@ -42,10 +43,12 @@ def get_process_group(net: NeuralNet) -> ProcessGroup:
     return ProcessGroup()
 
 
-def describe_net(net: NeuralNet, dataset: Any) -> State:
+def describe_net(net: NeuralNet, X: Any) -> State:
     """Return the parameters and the samples that all ranks must agree on, by name."""
     params = {k: v for k, v in vars(net).items() if k.partition("__")[0] in SHARED_PARAMS}
-    items = describe_items(lambda indices: [dataset[i] for i in indices.tolist()], len(dataset))
+    items = X
+    if isinstance(X, Dataset):
+        items = describe_items(lambda indices: [X[i] for i in indices.tolist()], len(cast(Any, X)))
     callbacks = describe_callbacks(dict(net.callbacks_))
     return params | callbacks | {"the criterion": list(net.criterion_.buffers()), "X": items}
 

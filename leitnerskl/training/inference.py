@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from inspect import Parameter
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from skorch.utils import to_device
 
 from leitnerskl._types import Indices
 from leitnerskl.data.batching import iter_prediction_batches
-from leitnerskl.data.items import get_forward_parameters
+from leitnerskl.data.items import call_module
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import DatasetArray, Preprocessor
 from leitnerskl.tasks.base import Task
@@ -98,14 +97,8 @@ class InferenceNet(DataScheduleMixin, NeuralNetClassifier):
         with torch.no_grad():
             return get_predictions(self.infer(inputs))
 
-    def _takes_one_input(self) -> bool:
-        parameters = get_forward_parameters(self.module_)
-        return [each.kind for each in parameters] == [Parameter.POSITIONAL_OR_KEYWORD]
-
     def _call_module(self, x: Any) -> Any:
-        if isinstance(x, Mapping) and len(x) == 1 and self._takes_one_input():
-            (x,) = x.values()  # Its name need not be that of forward's parameter.
-        outputs = self.module_(**x) if isinstance(x, Mapping) else self.module_(x)
+        outputs = call_module(self.module_, x, **self.preprocessor.forward_options)
         return (
             outputs["logits"] if isinstance(outputs, Mapping) and "logits" in outputs else outputs
         )

@@ -232,7 +232,7 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         task, targets, data = describe_dataset(self, dataset, X, y, batch_size)
         group = get_process_group(self)
         if group.size > 1:
-            check_agreement(group, describe_net(self, dataset) | {"y": targets, "epochs": epochs})
+            check_agreement(group, describe_net(self, X) | {"y": targets, "epochs": epochs})
         state = TrainingState(
             task,
             targets,

@@ -46,8 +46,14 @@ def fitted():
 
 
 def compute_test_loss(X_train, X_test):
-    classifier = ScheduledMLPClassifier(random_state=0).fit(X_train, y)
-    return log_loss(Y_TEST, classifier.predict_proba(X_test))
+    """Return a mean over seeds, as one fit's loss varies by a tenth."""
+    fits = (ScheduledMLPClassifier(random_state=seed).fit(X_train, y) for seed in range(4))
+    return np.mean([log_loss(Y_TEST, each.predict_proba(X_test)) for each in fits])
+
+
+@pytest.fixture(scope="module")
+def baseline_loss():
+    return compute_test_loss(X, X_TEST)
 
 
 def test_mixed_frame_is_learned_and_left_unchanged(fitted):
@@ -92,8 +98,9 @@ def test_prediction_does_not_depend_on_the_other_rows(fitted):
 
 def test_unseen_levels_are_all_alike(fitted):
     first, second = (X_TEST.assign(city=name, rooms=n) for name, n in [("a", 11), ("z", 99)])
-    assert_array_equal(fitted.predict_proba(first), fitted.predict_proba(second))
-    assert fitted.score(first, Y_TEST) > 0.65
+    with pytest.warns(UserWarning, match="'(city|rooms)', 100% of the values were not seen"):
+        assert_array_equal(fitted.predict_proba(first), fitted.predict_proba(second))
+    assert fitted.score(first[:99], Y_TEST[:99]) > 0.65
 
 
 USELESS_COLUMNS = {
@@ -108,12 +115,12 @@ USELESS_COLUMNS = {
 
 @pytest.mark.statistical
 @pytest.mark.parametrize("make_column", USELESS_COLUMNS.values(), ids=USELESS_COLUMNS)
-def test_useless_column_does_no_harm(fitted, make_column):
+def test_useless_column_does_no_harm(baseline_loss, make_column):
     rng = np.random.default_rng(0)
     loss = compute_test_loss(
         X.assign(extra=make_column(rng)), X_TEST.assign(extra=make_column(rng))
     )
-    assert loss < 1.15 * log_loss(Y_TEST, fitted.predict_proba(X_TEST))
+    assert loss < 1.15 * baseline_loss
 
 
 @pytest.mark.parametrize("later", [1e6, "text", pd.Timestamp("2020-01-01")])

@@ -9,9 +9,12 @@ from scipy import sparse
 from leitnerskl._types import Floats, Indices, Mask
 from leitnerskl.data.encoding.bins import fit_bins
 from leitnerskl.data.encoding.layer import Buffers, FeatureEncoder
-from leitnerskl.data.encoding.levels import assign_folds, count_levels, fit_levels
+from leitnerskl.data.encoding.levels import Field, fit_indicators
+from leitnerskl.data.encoding.means import fit_means
 from leitnerskl.data.encoding.scaling import Scaling, fit_rare_scaling, fit_scaling, merge_scaling
+from leitnerskl.data.encoding.trend import LinearTrend, fit_trend
 from leitnerskl.data.samples import SampleSet
+from leitnerskl.data.schema.inference import MAX_INDICATORS
 from leitnerskl.data.sources import to_dense
 from leitnerskl.schedules.teacher import MAX_DENSE_FEATURES
 
@@ -30,11 +33,14 @@ PERIODS = 86400, 7 * 86400, 365.2425 * 86400
 
 
 class EncodingSpec(NamedTuple):
+    # By column of the converted table. A text and its words count as categorical.
     is_categorical: Mask
     is_datetime: Mask
     standardize: bool
     numeric_encoding: str
     n_effective_samples: int
+    fields: list[Field]
+    n_features: int
 
 
 def fit_encoder(samples: SampleSet, targets: Floats, spec: EncodingSpec) -> FeatureEncoder:
@@ -67,23 +73,43 @@ def fit_encoder(samples: SampleSet, targets: Floats, spec: EncodingSpec) -> Feat
         buffers |= fit_bins(numeric, buffers, targets[indices], count, is_auto=not is_forced)
     if (has_missing := np.isnan(X).any(axis=0) & ~np.isnan(X).all(axis=0)).any():
         buffers["missing_columns"] = np.flatnonzero(has_missing)
-    if spec.is_categorical.any():
-        buffers |= _fit_categorical(samples, targets, np.flatnonzero(spec.is_categorical))
+    buffers |= fit_indicators(spec.fields, spec.n_features)
+    large_fields = [field for field in spec.fields if len(field.values) > MAX_INDICATORS]
+    if large_fields and (means := fit_means(large_fields, samples, targets)) is not None:
+        buffers |= {k: v.numpy() for k, v in means.state_dict(prefix="means.").items()}
     if spec.standardize:
         inputs = torch.from_numpy(X[:: -(-len(X) // CENTERING_SAMPLES)].astype(float))
         buffers["offset"] = -FeatureEncoder(n_features, buffers)(inputs).mean(dim=0).numpy()
     return FeatureEncoder(n_features, buffers)
 
 
-def update_scaling(encoder: FeatureEncoder, samples: SampleSet) -> FeatureEncoder:
+def fit_linear_trend(encoder: FeatureEncoder, samples: SampleSet) -> LinearTrend | None:
+    """Fit the trend of a regressor, if its features have their final scaling and are dense."""
+    is_scaled = encoder.n_scaled_samples is not None and len(samples) >= MIN_SCALING_SAMPLES
+    if not is_scaled or encoder.dense_columns is not None or not len(encoder.shift):
+        return None
+    subsample = samples.select(indices := _draw_subsample(samples))
+    X = torch.from_numpy(to_dense(samples.get_features(indices)).astype(float))
+    return fit_trend(encoder.scale_numeric(X).numpy(), subsample.y, subsample.weight)
+
+
+def update_scaling(
+    encoder: FeatureEncoder, samples: SampleSet, is_categorical: Mask
+) -> FeatureEncoder:
     """Return `encoder` for further training, with the scales that it had no evidence for."""
+    buffers = {name: values.numpy() for name, values in encoder.state_dict().items()}
+    columns = buffers.get("numeric_columns", np.arange(encoder.n_features))
+    if len(is_categorical) > encoder.n_features:  # A column that was empty holds texts.
+        buffers["numeric_columns"] = columns
+        encoder = FeatureEncoder(len(is_categorical), buffers)
     if encoder.n_scaled_samples is None:
         return encoder
-    buffers = {name: values.numpy() for name, values in encoder.state_dict().items()}
     shift, scale = buffers["shift"].astype(float), buffers["scale"].astype(float)
     n_seen, is_sparse = int(buffers["n_scaled_samples"]), "dense_columns" in buffers
     is_pooled = n_seen < MIN_SCALING_SAMPLES and not is_sparse
-    if not len(features := np.flatnonzero(np.isinf(scale) | is_pooled)):
+    if not len(
+        features := np.flatnonzero((np.isinf(scale) | is_pooled) & ~is_categorical[columns])
+    ):
         return encoder
     X = _select_numeric(encoder, samples.get_features(_draw_subsample(samples)), features)
     previous = shift[features].astype(buffers["shift"].dtype), scale[features]
@@ -138,13 +164,3 @@ def _cast_scaling(shift: Floats, scale: Floats, needs_float64: bool) -> Buffers:
     needs_float64 |= bool((finite != finite.clip(*FLOAT32_SCALES)).any())
     dtype = np.float64 if needs_float64 else np.float32
     return {"shift": shift.astype(dtype), "scale": scale.astype(dtype)}
-
-
-def _fit_categorical(samples: SampleSet, targets: Floats, columns: Indices) -> Buffers:
-    X, rows = (
-        samples.source.X,
-        slice(None) if samples.source_indices is None else samples.source_indices,
-    )
-    levels = {i: count_levels(to_dense(X[:, [i]]).ravel()[rows].astype(float)) for i in columns}
-    weight = np.ones(len(samples)) if samples.weight is None else samples.weight.astype(float)
-    return fit_levels(levels, targets, weight, assign_folds(X.shape[0])[rows])

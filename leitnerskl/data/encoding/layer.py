@@ -7,6 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from leitnerskl._migrations.target_encoding import look_up_targets
+from leitnerskl.data.encoding.means import TargetMeans
+
 # Beyond `CLIP` scale units, a value grows at `TAIL_SLOPE`, up to `MAX_VALUE` units.
 CLIP, TAIL_SLOPE, MAX_VALUE = 3.0, 0.1, 100.0
 # A feature has many ramps, which together should not outweigh the others.
@@ -36,10 +39,11 @@ class FeatureEncoder(torch.nn.Module):
     missing_columns: Tensor | None
     level_columns: Tensor | None
     level_values: Tensor
-    # The mean targets of a column's sorted levels: `target_table[column, fold, level]`.
+    # Only models of release 0.6 have these: see `look_up_targets`.
     target_columns: Tensor | None
     target_levels: Tensor
     target_table: Tensor
+    means: TargetMeans | None
     # It is added to the outputs, to center them.
     offset: Tensor | None
     # If it exists, sparse input stays sparse. These columns have a shift, so zeros are stored.
@@ -53,24 +57,36 @@ class FeatureEncoder(torch.nn.Module):
                 self.register_buffer(name, torch.tensor(buffers[name]))
             else:  # Looking up a plain attribute is faster than looking up a buffer.
                 setattr(self, name, None)
+        if means := select_prefix(buffers, "means."):
+            self.means = TargetMeans(means)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.means = getattr(self, "means", None)  # Release 0.6 had none.
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_sparse:
             return self._encode_sparse(x)
-        z = _scale(self.select_numeric(x), self.shift, self.scale)
+        z = self.scale_numeric(x)
         outputs = [self._clip(z)]
         if (features := self.bin_features) is not None:
             ramps = (z.index_select(1, features) - self.bin_start).mul_(self.bin_slope)
-            outputs.append(ramps.clamp_(0, BIN_HEIGHT))
+            outputs.append(ramps.clamp_(0.0, BIN_HEIGHT))
         if (columns := self.missing_columns) is not None:
             outputs.append(x.index_select(1, columns).isnan().float())
         if (columns := self.level_columns) is not None:
             values = self.level_values
             outputs.append(x.detach().to(values.dtype).index_select(1, columns).eq_(values).float())
-        if (columns := self.target_columns) is not None:
-            outputs.append(self._look_up_targets(x, columns))
+        if self.target_columns is not None:
+            outputs.append(look_up_targets(self, x))
+        if (means := self.means) is not None:
+            # A training batch has a last column that says which fold's means exclude each sample.
+            outputs.append(means(x, x[:, -1:].long() if x.shape[1] > self.n_features else -1))
         output = torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]
         return output if (offset := self.offset) is None else output.add_(offset)
+
+    def scale_numeric(self, x: Tensor) -> Tensor:
+        return _scale(self.select_numeric(x), self.shift, self.scale)
 
     def select_numeric(self, x: Tensor) -> Tensor:
         """Return the features that are scaled."""
@@ -84,17 +100,6 @@ class FeatureEncoder(torch.nn.Module):
         if self.n_scaled_samples is None:
             return z
         return z.clamp(-CLIP, CLIP).lerp_(z.clamp(-MAX_VALUE, MAX_VALUE), TAIL_SLOPE)
-
-    def _look_up_targets(self, x: Tensor, columns: Tensor) -> Tensor:
-        levels = self.target_levels
-        values = x.index_select(1, columns).T.to(levels.dtype).contiguous()
-        # Each row of `levels` ends in padding, whose mean targets are zero.
-        indices = torch.searchsorted(levels, values).clamp_(max=levels.shape[1] - 1)
-        indices = torch.where(levels.gather(1, indices) == values, indices, -1)
-        # A training batch has a last column that says which fold's means exclude each sample.
-        fold = x[:, -1].long() if x.shape[1] > self.n_features else -1
-        tables = torch.arange(len(levels), device=x.device)[:, None]
-        return self.target_table[tables, fold, indices].transpose(0, 1).flatten(1)
 
     def _encode_sparse(self, x: Tensor) -> Tensor:
         if self.dense_columns is None:
@@ -110,6 +115,10 @@ class FeatureEncoder(torch.nn.Module):
         return torch.sparse_coo_tensor(
             x.indices(), values, x.shape, is_coalesced=True, check_invariants=False
         )
+
+
+def select_prefix(buffers: Mapping[str, NDArray[Any]], prefix: str) -> Buffers:
+    return {k.removeprefix(prefix): v for k, v in buffers.items() if k.startswith(prefix)}
 
 
 def _scale(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
