@@ -9,7 +9,6 @@ from skorch.callbacks import Callback
 from torch import Tensor
 
 from leitnerskl._types import State
-from leitnerskl.data.schema.inference import MAX_INDICATORS
 
 # A row moves only while its mean gradient exceeds about this many standard errors.
 SIGNIFICANCE = 3
@@ -18,6 +17,8 @@ MIN_TRAINED_COUNT = SIGNIFICANCE**2
 # The steps are normalized like Adam's, whereas another optimizer's learning rate may be far higher.
 MAX_LR = 0.03
 SQUARE_DECAY = 0.9
+# An update has a fixed cost, so one serves several steps where a pass has many.
+MIN_UPDATES_PER_PASS, MAX_STEPS_PER_UPDATE = 32, 8
 
 
 class LookupTraining(Callback):
@@ -25,22 +26,29 @@ class LookupTraining(Callback):
 
     def on_batch_begin(self, net: NeuralNet, training: bool = False, **kwargs: Any) -> None:
         if training and net.module_.weight_0.requires_grad:
-            self.gradients_: list[tuple[Tensor, Tensor]] = []
+            self.gradients_: list[tuple[Tensor, Tensor]] = getattr(self, "gradients_", [])
             self.hook_ = net.module_.lookup.register_forward_hook(self._record_gradient)
 
     def on_batch_end(self, net: NeuralNet, **kwargs: Any) -> None:
         if not hasattr(self, "hook_"):
             return
         self.hook_.remove()
+        del self.hook_
+        state = net.training_state_
+        n_steps = state.data.n_rows / state.data.batch_size
+        interval = min(MAX_STEPS_PER_UPDATE, max(1, int(n_steps // MIN_UPDATES_PER_PASS)))
+        if (state.step + 1) % interval and state.step + 1 < state.plan.n_steps:
+            return
         rows, gradients = map(torch.cat, zip(*self.gradients_, strict=True))
-        del self.hook_, self.gradients_
-        state, device = net.training_state_, rows.device
+        del self.gradients_
         if state.group.size > 1:
             parts = zip(*state.group.gather((rows.cpu(), gradients.cpu())), strict=True)
-            rows, gradients = (torch.cat(each).to(device) for each in parts)
+            rows, gradients = (torch.cat(each).to(state.device) for each in parts)
         lr = min(MAX_LR, float(net.optimizer_.param_groups[0]["lr"]))
-        n_steps = math.inf if state.is_open_ended else state.data.n_rows / state.data.batch_size
-        _update_rows(net.module_.lookup, rows, gradients, lr, max(n_steps, MAX_INDICATORS))
+        n_updates = (
+            math.inf if state.is_open_ended else max(n_steps / interval, MIN_UPDATES_PER_PASS)
+        )
+        _update_rows(net.module_.lookup, rows, gradients, lr, n_updates)
 
     def __getstate__(self) -> State:
         return {}
@@ -52,8 +60,8 @@ class LookupTraining(Callback):
 
 
 @torch.no_grad()
-def _update_rows(lookup: Any, rows: Tensor, gradients: Tensor, lr: float, n_steps: float) -> None:
-    """Step each sample's `rows` along its gradient. A pass has `n_steps` batches."""
+def _update_rows(lookup: Any, rows: Tensor, gradients: Tensor, lr: float, n_updates: float) -> None:
+    """Step each sample's `rows` along its gradient. A pass has `n_updates` such calls."""
     samples, slots = rows.nonzero(as_tuple=True)
     used, positions = rows[samples, slots].unique(return_inverse=True)
     gradient = gradients.new_zeros(len(used), width := gradients.shape[1])
@@ -63,8 +71,8 @@ def _update_rows(lookup: Any, rows: Tensor, gradients: Tensor, lr: float, n_step
     step_size = lookup.rates[used] * (lr * math.sqrt(width))
     values = lookup.table.index_select(0, used)
     values.addcmul_(gradient, (step_size / (square.sqrt() + 1e-20))[:, None], value=-1)
-    # A row takes a step in each batch that holds it, and noise averages out over those of a pass.
-    threshold = step_size * SIGNIFICANCE / lookup.counts[used].clamp(max=n_steps).sqrt()
+    # A row takes a step in each update that holds it, and noise averages out over those of a pass.
+    threshold = step_size * SIGNIFICANCE / lookup.counts[used].clamp(max=n_updates).sqrt()
     shrinkage = (1 - threshold / (torch.linalg.vector_norm(values, dim=1) + 1e-12)).clamp_(min=0)
     lookup.table.index_copy_(0, used, values.mul_(shrinkage[:, None]))
     lookup.squares.index_copy_(0, used, square)

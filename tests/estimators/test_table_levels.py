@@ -22,7 +22,9 @@ NOTES = [" ".join(f"w{word}" for word in rng.integers(150, size=6)) for _ in COD
 
 
 def compute_accuracy(frame, labels, **fit_params):
-    classifier = ScheduledMLPClassifier(random_state=0).fit(frame[:3000], labels[:3000], **fit_params)
+    classifier = ScheduledMLPClassifier(random_state=0).fit(
+        frame[:3000], labels[:3000], **fit_params
+    )
     return classifier.score(frame[3000:], labels[3000:])
 
 
@@ -38,7 +40,9 @@ def test_level_interacts_with_a_number(store):
 @pytest.mark.parametrize(("separator", "keywords"), [(" ", ["Refund", "upgrade"]), ("", "返昇")])
 def test_word_of_a_free_text_is_used(separator, keywords):
     labels = CODES % 2
-    notes = [f"{note}{separator}{keywords[label]}" for note, label in zip(NOTES, labels, strict=True)]
+    notes = [
+        f"{note}{separator}{keywords[label]}" for note, label in zip(NOTES, labels, strict=True)
+    ]
     assert compute_accuracy(pd.DataFrame({"note": notes, "value": VALUES}), labels) > 0.95
 
 
@@ -78,7 +82,11 @@ def test_later_call_on_shuffled_rows_sees_no_own_label(method):
     users = generator.integers(1000, size=8000)
     labels = generator.normal(size=1000)[users] + 2 * generator.normal(size=8000) > 0
     frame = pd.DataFrame({"user": [f"u{user}" for user in users]})
-    params = {"data_schedule": "none", "warm_start": True, "callbacks": [("record", RecordEncoding())]}
+    params = {
+        "data_schedule": "none",
+        "warm_start": True,
+        "callbacks": [("record", RecordEncoding())],
+    }
     first = pickle.dumps(build_mlp(max_epochs=1, **params).fit(frame[:4000], labels[:4000]))
     order = generator.permutation(4000)
     on_new_samples = compute_correlation(frame[4000:], labels[4000:])
@@ -95,7 +103,8 @@ LATER_COLUMNS = {
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 @pytest.mark.parametrize(
-    ("first", "name"), [*((None, name) for name in LATER_COLUMNS), ("free", "levels"), ("free", "many levels")]
+    ("first", "name"),
+    [*((None, name) for name in LATER_COLUMNS), ("free", "levels"), ("free", "many levels")],
 )
 def test_later_call_learns_new_levels_and_columns(first, name, method):
     frame, labels = pd.DataFrame({"value": VALUES, "new": LATER_COLUMNS[name]}), CODES % 2
@@ -115,7 +124,9 @@ def test_resumed_and_accumulated_fits_train_the_same_table(tmp_path, monkeypatch
             classifier.fit(frame, labels)
     assert_same_predictions(classifier.fit(frame, labels), build_mlp().fit(frame, labels), frame)
     params = {"optimizer": "sgd", "lr": 0.01, "data_schedule": "none", "max_epochs": 1}
-    whole, parts = (build_mlp(gradient_accumulation_steps=n, **params).fit(frame, labels) for n in (1, 2))
+    whole, parts = (
+        build_mlp(gradient_accumulation_steps=n, **params).fit(frame, labels) for n in (1, 2)
+    )
     assert_allclose(parts.predict_proba(frame), whole.predict_proba(frame), atol=1e-3)
 
 
@@ -125,7 +136,9 @@ def test_onnx_export_of_a_regressor_returns_the_targets_units(tmp_path):
     frame = X.assign(note=NOTES, time=pd.date_range("2024", periods=len(X), freq="5h"))
     frame = frame.assign(value=frame["value"].mask(CODES == 3), code=pd.Categorical(CODES * 7))
     target = 1e6 + 50 * VALUES + 20 * (CODES % 5)
-    regressor = ScheduledMLPRegressor(16, max_epochs=3, random_state=0, device="cpu").fit(frame, target)
+    regressor = ScheduledMLPRegressor(16, max_epochs=3, random_state=0, device="cpu").fit(
+        frame, target
+    )
     inputs, path = torch.from_numpy(regressor.to_numeric(frame)), str(tmp_path / "model.onnx")
     shapes = [{0: torch.export.Dim.DYNAMIC}]
     torch.onnx.export(regressor.net_.module_, (inputs[:8],), path, dynamic_shapes=shapes)

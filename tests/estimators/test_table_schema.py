@@ -90,15 +90,21 @@ def test_date_strings_equal_parsed_dates(date_format):
     ],
 )
 def test_times_of_day_and_durations_are_seconds(spell):
-    assert_array_equal(convert_column(fit_column(spell(TIMES)), spell(TIMES)), (TIMES - DAYS).total_seconds())
+    assert_array_equal(
+        convert_column(fit_column(spell(TIMES)), spell(TIMES)), (TIMES - DAYS).total_seconds()
+    )
 
 
 LOCAL_TIMES = TIMES.tz_localize("UTC").tz_convert("Europe/Paris")
 ZONED_FRAMES = {
     "pandas": pd.DataFrame({"column": LOCAL_TIMES}),
     "strings": pd.DataFrame({"column": LOCAL_TIMES.astype(str)}),
-    "objects": pd.DataFrame({"column": [datetime.datetime.fromisoformat(str(each)) for each in LOCAL_TIMES]}),
-    "arrow dtype": pd.DataFrame({"column": pd.array(LOCAL_TIMES, pd.ArrowDtype(pa.timestamp("us", "Europe/Paris")))}),
+    "objects": pd.DataFrame(
+        {"column": [datetime.datetime.fromisoformat(str(each)) for each in LOCAL_TIMES]}
+    ),
+    "arrow dtype": pd.DataFrame(
+        {"column": pd.array(LOCAL_TIMES, pd.ArrowDtype(pa.timestamp("us", "Europe/Paris")))}
+    ),
     "arrow": pa.table({"column": pd.Series(LOCAL_TIMES)}),
     "polars": pl.from_pandas(pd.DataFrame({"column": LOCAL_TIMES})),
 }
@@ -111,15 +117,21 @@ def test_times_with_a_zone_follow_the_local_clock(frame):
     for other in ZONED_FRAMES.values():
         assert_array_equal(classifier.to_numeric(other)[:, 0], expected)
         assert_array_equal(classifier.to_numeric(other[:3])[:, 0], expected[:3])
-    assert_array_equal(convert_column(fit_column(LOCAL_TIMES), LOCAL_TIMES.tz_convert("UTC")), expected)
+    assert_array_equal(
+        convert_column(fit_column(LOCAL_TIMES), LOCAL_TIMES.tz_convert("UTC")), expected
+    )
 
 
 @pytest.mark.parametrize(
     ("values", "remedy"),
     [
         (DAYS[DAYS.day <= 12].strftime("%d/%m/%Y"), "to_datetime"),
-        ([*DAYS[:100].strftime("%d/%m/%Y"), *DAYS[100:].strftime("%m/%d/%Y")], "Correct|to_datetime"),
+        (
+            [*DAYS[:100].strftime("%d/%m/%Y"), *DAYS[100:].strftime("%m/%d/%Y")],
+            "Correct|to_datetime",
+        ),
         ([f"{'$€'[index % 3 == 0]}{value}" for index, value in enumerate(AMOUNTS)], "Correct"),
+        ([swap_marks(f"{value:,}") for value in range(700, 20_000, 97)], "Convert it to numbers"),
         (["12..5", *map(str, AMOUNTS[1:])], r"12\.\.5.*Correct"),
     ],
 )
@@ -148,7 +160,12 @@ def test_value_that_training_does_not_explain_is_refused(training, later):
 
 @pytest.mark.parametrize(
     "levels",
-    [["01", "02", "2A"], ["250.0", "401.10", "V45"], ["TRUE", "FALSE", "maybe"], ["NA", "EU", "US"]],
+    [
+        ["01", "02", "2A"],
+        ["250.0", "401.10", "V45"],
+        ["TRUE", "FALSE", "maybe"],
+        ["NA", "EU", "US"],
+    ],
 )
 def test_levels_match_after_csv_type_inference(levels):
     classifier = fit_column(levels * 20)

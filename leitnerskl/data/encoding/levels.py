@@ -26,6 +26,8 @@ class Field(NamedTuple):
     codes: Indices
     # A text's many words act together, so each is scaled by this.
     scale: float
+    # Whether the values are the schema's codes, and not the user's numbers.
+    is_coded: bool
 
 
 def read_fields(samples: SampleSet, columns: Columns, is_partial: bool) -> list[Field]:
@@ -51,7 +53,17 @@ def read_fields(samples: SampleSet, columns: Columns, is_partial: bool) -> list[
             if is_partial and n_levels <= MAX_INDICATORS and span.start == index:
                 counts = counts + MAX_INDICATORS  # A few levels are all worth learning.
             scale = max(1, len(codes) / len(cells)) ** -0.5
-            fields.append(Field(span, values, counts, sample_indices, codes, scale))
+            fields.append(
+                Field(
+                    span,
+                    values,
+                    counts,
+                    sample_indices,
+                    codes,
+                    scale,
+                    "levels" in column or span.start != index,
+                )
+            )
     return sorted(fields, key=lambda field: field.columns.start)
 
 

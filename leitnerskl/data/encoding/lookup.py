@@ -73,5 +73,10 @@ def extend_lookup(
     }
     return LevelLookup(
         buffers
-        | build_index(list(spans.values()), rows["field"].to_numpy(), rows["value"].to_numpy())
+        | build_index(
+            list(spans.values()),
+            rows["field"].to_numpy(),
+            rows["value"].to_numpy(),
+            all(each.is_coded for each in fields if each.columns.start in spans),
+        )
     )

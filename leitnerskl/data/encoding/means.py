@@ -61,7 +61,9 @@ def fit_means(fields: Sequence[Any], samples: SampleSet, targets: Floats) -> Tar
     fields = [field for field, _ in tables]
     starts = np.repeat([each.columns.start for each in fields], [len(f.values) for f in fields])
     values = narrow_levels(np.concatenate([field.values for field in fields]))
-    buffers = build_index([field.columns for field in fields], starts, values)
+    buffers = build_index(
+        [field.columns for field in fields], starts, values, all(field.is_coded for field in fields)
+    )
     parts = [np.zeros_like(tables[0][1][:, :1]), *(field.scale * table for field, table in tables)]
     buffers["table"] = np.concatenate(parts, axis=1, dtype=np.float32)
     buffers["membership"] = (buffers["fields"][:, None] == np.unique(starts)).astype(np.float32)

@@ -19,11 +19,13 @@ from leitnerskl.data.encoding.layer import CLIP, Buffers
 
 # Training values are outliers beyond a gap of this factor, and later ones beyond this many ranges.
 OUTLIER_FACTOR = 10
-MAX_TERMS, SAMPLES_PER_TERM = 64, 10
+MAX_TERMS, SAMPLES_PER_TERM, MIN_TAIL_SIZE = 64, 10, 5
+# In units of the standard deviations of the terms and of the target.
+MAX_SLOPE_NORM = 2
 
 
 class LinearTrend(torch.nn.Module):
-    """Maps scaled features to outputs. A term is a feature's excess over `lower` and `upper`."""
+    """Maps scaled features to outputs. A term is a feature, clipped to `lower` and `upper`."""
 
     features: Tensor
     lower: Tensor
@@ -44,13 +46,19 @@ class LinearTrend(torch.nn.Module):
 
 
 def fit_trend(z: Floats, y: Floats, weight: Floats | None) -> LinearTrend | None:
-    """Fit the significant terms of each target `y`: a feature's slope, and its change in a tail."""
-    upper_tail, lower_tail = (np.flatnonzero((sign * z > CLIP).any(axis=0)) for sign in (1, -1))
-    groups = np.arange(z.shape[1]), upper_tail, lower_tail
+    """Fit the significant terms of each target `y`: whole features, their centers or tails."""
+    tail_sizes = (np.count_nonzero(sign * z > CLIP, axis=0) for sign in (1, -1))
+    upper_tail, lower_tail = (np.flatnonzero(each >= MIN_TAIL_SIZE) for each in tail_sizes)
+    groups = (
+        np.arange(z.shape[1]),
+        np.flatnonzero((np.abs(z) > CLIP).any(axis=0)),
+        upper_tail,
+        lower_tail,
+    )
     features, sizes, far = np.concatenate(groups), list(map(len, groups)), np.finfo(np.float32).max
     bounds = {
-        "lower": np.repeat([0, -far, -CLIP], sizes),
-        "upper": np.repeat([0, CLIP, far], sizes),
+        "lower": np.repeat([-far, -CLIP, CLIP, -far], sizes),
+        "upper": np.repeat([far, CLIP, far, -CLIP], sizes),
         "limit": OUTLIER_FACTOR * _find_ranges(z)[features],
     }
     buffers: Buffers = {name: values.astype(np.float32) for name, values in bounds.items()}
@@ -70,7 +78,7 @@ def fit_trend(z: Floats, y: Floats, weight: Floats | None) -> LinearTrend | None
 
 def _compute_terms(z: Tensor, lower: Tensor, upper: Tensor, limit: Tensor) -> Tensor:
     z = z * (limit / torch.maximum(z.abs(), limit)).square()
-    return z - torch.minimum(torch.maximum(z, lower), upper)
+    return torch.minimum(torch.maximum(z, lower), upper)
 
 
 def _find_ranges(z: Floats) -> Floats:
@@ -86,7 +94,15 @@ def _select_terms(terms: Floats, y: Floats) -> Floats:
     n_steps = min(MAX_TERMS, n_terms, n_samples // SAMPLES_PER_TERM)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # An exact fit.
         path = orthogonal_mp(terms, y, n_nonzero_coefs=n_steps, return_path=True)
-    path = np.column_stack([np.zeros(n_terms), path.reshape(n_terms, -1)])
-    errors = np.square(y[:, None] - terms @ path).sum(axis=0) + 1e-9 * (y @ y) + 1e-30
-    penalty = np.log(n_samples * n_terms**2) * np.arange(path.shape[1])
-    return path[:, np.argmin(n_samples * np.log(errors) + penalty)]
+    path = path.reshape(n_terms, -1)
+    # Leave-one-out errors reject a term that rests on a few extreme samples.
+    order = np.argsort(-np.count_nonzero(path, axis=1), kind="stable")[: path.shape[1]]
+    basis = np.linalg.qr(terms[:, order])[0]
+    residuals = y[:, None] - np.cumsum(basis * (y @ basis), axis=1)
+    errors = residuals / np.maximum(1 - np.cumsum(basis**2, axis=1), 1e-6)
+    totals = np.append(y @ y, np.square(errors).sum(axis=0)) + 1e-9 * (y @ y) + 1e-30
+    penalty = np.log(n_samples * n_terms**2) * np.arange(len(totals))
+    # Large slopes of correlated terms cancel only within the training range.
+    penalty[1:][np.linalg.norm(path, axis=0) > MAX_SLOPE_NORM * np.linalg.norm(y)] = np.inf
+    n_used = np.argmin(n_samples * np.log(totals) + penalty)
+    return path[:, n_used - 1] if n_used else np.zeros(n_terms)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -56,15 +56,31 @@ def infer_number_format(texts: Sequence[str]) -> tuple[NumberFormat, Floats]:
         unit = str(names[counts.argmax()]) if len(names) else ""
         numbers = np.where((units == "") | (units == unit), numbers, np.nan)
         if np.isnan(numbers).sum() < np.isnan(best[1]).sum():
-            spellings = (text for text, flag in zip(texts, is_number, strict=True) if flag)
-            is_grouped = mark == "." and all(re.fullmatch(r"[^,.]*,\d{3}\D*", t) for t in spellings)
+            read = (text for text, flag in zip(texts, is_number, strict=True) if flag)
+            is_grouped = mark == "." and all(re.fullmatch(r"[^,.]*,\d{3}\D*", t) for t in read)
             best = (
                 NumberFormat(decimal=mark, unit=unit, has_open_scale=is_grouped or unit == "%"),
                 numbers,
             )
         if not np.isnan(best[1]).any():
             break
+    spellings = (text for text, value in zip(texts, best[1], strict=True) if not np.isnan(value))
+    if best[0]["decimal"] == "." and _may_be_grouped_by_points(spellings):
+        raise ValueError(
+            f"the points in {next(text for text in texts if '.' in text)!r} and its other values "
+            "could be decimal points or separate thousands. Convert it to numbers first."
+        )
     return best
+
+
+def _may_be_grouped_by_points(texts: Iterable[str]) -> bool:
+    """Tell whether `texts` mix values such as "1.234" and "567", and have no other form."""
+    has_point = set()
+    for text in texts:
+        if not re.fullmatch(r"[^\d.,]*(\d{1,3}|[1-9]\d{0,2}\.\d{3})[^\d.,]*", text):
+            return False
+        has_point.add("." in text)
+    return len(has_point) == 2
 
 
 def looks_like_number(text: str) -> bool:
