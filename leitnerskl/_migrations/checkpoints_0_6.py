@@ -12,7 +12,7 @@ from leitnerskl._migrations.pickles import RELEASED_IMAGE_DECODER
 from leitnerskl._types import State
 
 VERSION = "0.6"
-NEWER_IDENTITY_KEYS = "resize_mode", "the format"
+NEWER_IDENTITY_KEYS = "resize_mode", "the format", "the samples' groups"
 
 
 def read_labels(fit: Any, path: Path) -> Any:
@@ -50,10 +50,7 @@ def _describe_fit(fit: Any, freezing: tuple[object, ...]) -> State:
     identity = {k: v for k, v in fit.identity.items() if k not in NEWER_IDENTITY_KEYS}
     job, params = fit.job, fit.job.params
     if hasattr(params, "hidden_layer_sizes"):
-        columns, matrices = params._convert_as_released(fit.data, bool(job.history))
-        kinds = {index: column["kind"] for index, column in columns.items()}
-        tables = dict(zip(("X", "X_val"), matrices, strict=False))
-        return identity | tables | ({"the columns": kinds} if kinds else {})
+        return identity | params._describe_released_data(job, fit.data)
     if not hasattr(params, "peft_config"):
         return identity
     estimator = object.__new__(type(params))

@@ -12,7 +12,7 @@ lazy import pandas as pd
 from leitnerskl._types import Floats, Mask
 from leitnerskl.data.arrays import validate_array
 from leitnerskl.data.schema.column import Column
-from leitnerskl.data.schema.frames import read_values, to_frame
+from leitnerskl.data.schema.frames import is_table, read_values, to_frame
 from leitnerskl.data.schema.inference import Rows, add_values
 from leitnerskl.data.schema.table import (
     Columns,
@@ -33,28 +33,21 @@ def fit_table(
 
     `features` is the parameter ``categorical_features``.
     """
-    known: Any = None if reset else estimator._columns
+    known: Columns = {} if reset else estimator._columns
     if (frame := to_frame(X)) is not None:
-        check_names(estimator, frame, reset)
-        columns = infer_columns(
-            frame, resolve_categorical_features(estimator, features), rows, known
-        )
+        check_names(estimator, frame, is_table(X), reset)
+        mask = resolve_categorical_features(estimator, features)
+        columns = infer_columns(frame, mask, rows, None if reset else known)
         X = convert_frame(frame, columns)
-    else:
-        if reset:
-            estimator._column_names = None
-        X = (
-            validate_array(estimator, X, True, allow_nan=True)
-            if reset
-            else _validate_converted(estimator, X, known)
-        )
+    elif reset:
+        estimator._column_names = None
+        X = validate_array(estimator, X, reset=True, allow_nan=True)
         mask = resolve_categorical_features(estimator, features)
         indices = [] if mask is None else np.flatnonzero(mask).tolist()
-        columns = {index: Column(kind="categorical") for index in indices} if reset else dict(known)
-        for index, column in columns.items():
-            if column["kind"] == "categorical" and "levels" not in column:
-                values = read_values(pd.Series(to_dense(X[:, [index]]).ravel()))
-                columns[index] = add_values(column, values, rows)
+        columns = _add_array_values(X, dict.fromkeys(indices, Column(kind="categorical")), rows)
+    else:
+        X = _validate_converted(estimator, X, known)
+        columns = _add_array_values(X, known, rows)
     _check_infinity(estimator, X)
     return X, columns
 
@@ -64,7 +57,7 @@ def validate_table(estimator: Any, X: Any, columns: Columns) -> Any:
     if (frame := to_frame(X)) is None:
         X = _validate_converted(estimator, X, columns)
     else:
-        check_names(estimator, frame, reset=False)
+        check_names(estimator, frame, is_table(X), reset=False)
         X = convert_frame(frame, columns)
     if isinstance(X, np.ndarray):
         warn_of_unseen_levels(X, columns, get_names(estimator))
@@ -75,14 +68,11 @@ def validate_table(estimator: Any, X: Any, columns: Columns) -> Any:
 def convert_numeric_table(estimator: Any, X: Any, reset: bool) -> Floats:
     """Return a DataFrame as numbers for the user's module, which takes no other kind of column."""
     frame: Any = to_frame(X)
-    check_names(estimator, frame, reset)
-    if reset:
-        numeric = (
-            frame.apply(lambda c: c.astype(object) if c.dtype == "category" else c)
-            if "category" in map(str, frame.dtypes)
-            else frame
-        )
-        estimator._columns = infer_columns(numeric, None, Rows())
+    check_names(estimator, frame, True, reset)
+    if reset:  # Categories may be numbers.
+        names = [name for name, dtype in frame.dtypes.items() if dtype == "category"]
+        plain = frame.astype(dict.fromkeys(names, object)) if names else frame
+        estimator._columns = infer_columns(plain, None, Rows())
     for index, column in estimator._columns.items():
         if column["kind"] not in ("numeric", "empty"):
             raise ValueError(
@@ -90,29 +80,22 @@ def convert_numeric_table(estimator: Any, X: Any, reset: bool) -> Floats:
                 "encode it first, for example with OneHotEncoder in a ColumnTransformer."
             )
     matrix = convert_frame(frame, estimator._columns)
-    if (
-        matrix.dtype.kind == "f"
-        and not math.isfinite(matrix.sum())
-        and len(indices := np.flatnonzero(~np.isfinite(matrix).all(axis=0)))
-    ):
-        raise ValueError(f"X contains NaN or infinity in column {frame.columns[indices[0]]!r}.")
+    if not (is_finite := np.isfinite(matrix).all(axis=0)).all():
+        raise ValueError(
+            f"X contains NaN or infinity in column {frame.columns[is_finite.argmin()]!r}."
+        )
     return matrix if matrix.flags.writeable else matrix.copy()
 
 
-def check_names(estimator: Any, frame: pd.DataFrame, reset: bool) -> None:
+def check_names(estimator: Any, frame: pd.DataFrame, has_names: bool, reset: bool) -> None:
     """Record or check the columns' names. scikit-learn does so only if they are strings."""
     names, expected = frame.columns.tolist(), estimator._column_names
     if not reset and names == expected:
         return
     validate_data(estimator, frame, reset=reset, skip_check_array=True)
-    is_positional = names == list(range(len(names))) and hasattr(estimator, "feature_names_in_")
     if reset:
-        estimator._column_names = names
-    elif (
-        expected is not None
-        and not is_positional
-        and list(map(str, names)) != list(map(str, expected))
-    ):
+        estimator._column_names = names if has_names else None
+    elif has_names and expected and list(map(str, names)) != list(map(str, expected)):
         raise ValueError(
             f"X must have the columns of fit, in the same order: {expected!r:.200}; "
             f"got {names!r:.200}."
@@ -134,6 +117,15 @@ def compute_missing_fractions(X: Any, n_features: int) -> dict[int, float]:
         for start in range(0, len(X), ROWS_PER_CHUNK):
             counts += np.isnan(X[start : start + ROWS_PER_CHUNK]).sum(axis=0)
     return {i: float(counts[i] / X.shape[0]) for i in np.flatnonzero(counts[:n_features]).tolist()}
+
+
+def _add_array_values(X: Any, columns: Columns, rows: Rows) -> Columns:
+    """Return `columns` with the new levels in those of the array X that are numeric categories."""
+    return columns | {
+        index: add_values(column, read_values(pd.Series(to_dense(X[:, [index]]).ravel())), rows)
+        for index, column in columns.items()
+        if column["kind"] == "categorical" and "levels" not in column
+    }
 
 
 def _validate_converted(estimator: Any, X: Any, columns: Columns) -> Any:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, cast
 
@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_is_fitted
 lazy import pandas as pd
 
 from leitnerskl._checks import check_flag, check_integer, check_number, check_option, is_auto
-from leitnerskl._migrations.columns import infer_released_columns, migrate_columns
 from leitnerskl._types import Mask, State
 from leitnerskl.callbacks.lookup import MIN_TRAINED_COUNT
 from leitnerskl.data.encoding.fitting import (
@@ -29,15 +28,13 @@ from leitnerskl.data.encoding.levels import read_fields
 from leitnerskl.data.encoding.lookup import extend_lookup
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.schema.column import NUMERIC
-from leitnerskl.data.schema.frames import to_frame
 from leitnerskl.data.schema.inference import Rows
-from leitnerskl.data.schema.table import Columns, convert_frame, describe_column, get_width
-from leitnerskl.data.sources import ArraySource, to_dense
+from leitnerskl.data.schema.table import Columns, describe_column, get_width
+from leitnerskl.data.sources import to_dense
 from leitnerskl.data.tables import (
     compute_missing_fractions,
     fit_table,
     get_names,
-    resolve_categorical_features,
     validate_table,
 )
 from leitnerskl.data.tabular import TabularPreprocessor, TabularSource
@@ -47,6 +44,7 @@ from leitnerskl.estimators.defaults import FitContext, resolve_mlp_config
 from leitnerskl.estimators.fit_data import FitData, validate_groups
 from leitnerskl.estimators.job import Model, TrainingJob
 from leitnerskl.estimators.regressor import BaseScheduledRegressor
+from leitnerskl.estimators.released_tables import describe_released_tables, restore_released_tables
 from leitnerskl.models.mlp import ACTIVATIONS, MLP, initialize_weights
 from leitnerskl.models.module_copy import copy_modules
 from leitnerskl.tasks.base import Task
@@ -195,7 +193,9 @@ categories_ : dict
         return validate_table(self, X, self._columns)
 
     def _validate_training_X(self, X: Any, stage: Stage, sample_weight: Any, groups: Any) -> Any:
-        has_weights = sample_weight is not None and len(np.unique(np.asarray(sample_weight))) > 1
+        has_weights = (
+            sample_weight is not None and len(np.setdiff1d(np.asarray(sample_weight), 0)) > 1
+        )
         self._is_partial = has_weights or stage != "fit"
         rows = Rows(
             None if groups is None else validate_groups(groups, np.shape(X)[0]), self._is_partial
@@ -258,35 +258,11 @@ categories_ : dict
             scaling[1] = torch.tensor(job.task.scale)  # A target that was constant may now vary.
         yield
 
-    def _convert_as_released(
-        self, data: FitData, is_continued: bool
-    ) -> tuple[dict[int, State], list[Any]]:
-        """Return the columns that release 0.6 inferred, and X and X_val as it converted them."""
-        frames = list(map(to_frame, data.tables))
-        sources = [each.source.X for each in (data.samples, data.validation) if each is not None]
-        mask = resolve_categorical_features(self, self.categorical_features)
-        if frames[0] is None or is_continued:
-            return {}, sources
-        released = infer_released_columns(frames[0], mask)
-        columns: Any = migrate_columns(released)
-        pairs = zip(frames, sources, strict=True)
-        return released, [
-            X if frame is None else convert_frame(frame, columns) for frame, X in pairs
-        ]
+    def _describe_released_data(self, job: TrainingJob, data: FitData) -> State:
+        return describe_released_tables(job, data)
 
     def _restore_samples(self, job: TrainingJob, data: FitData, saved: State) -> TrainingJob:
-        if saved["origin_format"] != 2:
-            return job
-        released, matrices = self._convert_as_released(data, bool(job.history))
-        self._columns = cast(Columns, migrate_columns(released)) or self._columns
-        training, validation = (
-            replace(job.training, source=ArraySource(matrices[0])),
-            job.validation,
-        )
-        if validation is not None:
-            source = training.source if len(matrices) == 1 else ArraySource(matrices[1])
-            validation = replace(validation, source=source)
-        return replace(job, training=training, validation=validation)
+        return restore_released_tables(job, data) if saved["origin_format"] == 2 else job
 
     def _restore_model(self, job: TrainingJob, saved: State) -> Model:
         tensors = saved["parameters"] | saved["buffers"]

@@ -58,6 +58,7 @@ def open_checkpoint(
         "device": job.device.type,
         "y": (job.task.describe_encoding(), samples.y, samples.source_indices, samples.weight),
         "difficulty": samples.difficulty,
+        "the samples' groups": samples.groups,
         "X": _describe_features(samples, job.device),
     }
     if (validation := data.validation) is not None:

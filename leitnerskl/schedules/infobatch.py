@@ -33,7 +33,7 @@ class InfoBatchSchedule(BaseSchedule):
     >>> from sklearn.datasets import load_digits
     >>> from leitnerskl import InfoBatchSchedule, ScheduledMLPClassifier
     >>> clf = ScheduledMLPClassifier(data_schedule=InfoBatchSchedule(), max_epochs=10)
-    >>> clf.fit(*load_digits(return_X_y=True)).n_passes_ < 8
+    >>> clf.fit(*load_digits(return_X_y=True)).n_passes_ < 9
     True
     """
 

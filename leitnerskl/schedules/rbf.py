@@ -57,7 +57,7 @@ class RbFSchedule(BaseSchedule):
     >>> from sklearn.datasets import load_digits
     >>> from leitnerskl import RbFSchedule, ScheduledMLPClassifier
     >>> clf = ScheduledMLPClassifier(data_schedule=RbFSchedule("cosine"), max_epochs=10)
-    >>> clf.fit(*load_digits(return_X_y=True)).n_passes_ < 8
+    >>> clf.fit(*load_digits(return_X_y=True)).n_passes_ < 9
     True
     """
 

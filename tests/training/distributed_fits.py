@@ -7,6 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from helpers import build_mlp, build_net, make_blobs
@@ -140,6 +141,11 @@ MATCHING_FITS = {
         ),
         X,
         X[:, 0],
+    ),
+    "embedded levels": lambda: describe_fit(
+        build_mlp(categorical_features=[4], optimizer="sgd"),
+        np.column_stack([X, np.arange(601) % 42]),
+        y,
     ),
     "rare class": lambda: describe_fit(build_mlp(), X, X[:, 3] > 1.6),
     "leitner": lambda: describe_fit(build_mlp(max_epochs=6, batch_size=25), sample_weight=1 + y),

@@ -76,7 +76,11 @@ def add_values(column: Column, values: Values, rows: Rows) -> Column:
         column["words"] = add_words(column["words"], texts, 0) or column["words"]
     if (levels := column.get("levels")) is None:
         known, new = column.get("values", np.empty(0)), pd.to_numeric(values.items, errors="coerce")
-        is_kept = _find_usable(values, rows, len(known)) & ~np.isnan(new := new.astype(float))
+        is_kept, new = _find_usable(values, rows, len(known)), new.astype(float)
+        for item in values.items[is_kept & np.isnan(new)]:
+            if format_level(item).casefold() not in MARKERS:
+                raise ValueError(f"its levels were numbers, to which {item!r:.60} cannot be added.")
+        is_kept &= ~np.isnan(new)
         column["values"] = np.union1d(known, new[is_kept])
     else:
         codes, spellings = pd.factorize(to_objects(list(map(format_level, values.items))))
@@ -89,7 +93,7 @@ def add_values(column: Column, values: Values, rows: Rows) -> Column:
         if "rare_fraction" not in column and len(missing) == 1 and values.codes.min() >= 0:
             column["missing_code"] = missing[0]
     counts = values.count_rows()
-    column.setdefault("rare_fraction", float(counts[~is_kept].sum() / max(counts.sum(), 1)))
+    column.setdefault("rare_fraction", int(counts[~is_kept].sum()) / max(int(counts.sum()), 1))
     return column
 
 

@@ -40,12 +40,12 @@ def infer_columns(
         column = columns.get(index, NUMERIC)
         if known is None and not (flag or is_empty[index] or dtype.kind not in "biuf"):
             continue
-        if known is None or column["kind"] == "empty":
-            with _name_column(frame.columns[index], "cannot be read"):
+        with _name_column(frame.columns[index], "cannot be read"):
+            if known is None or column["kind"] == "empty":
                 width = get_width(columns, frame.shape[1])
                 columns[index] = infer_column(frame.iloc[:, index], flag, rows, width)
-        elif column["kind"] in ("categorical", "text"):
-            columns[index] = add_values(column, read_values(frame.iloc[:, index]), rows)
+            elif column["kind"] in ("categorical", "text"):
+                columns[index] = add_values(column, read_values(frame.iloc[:, index]), rows)
     return columns
 
 
