@@ -14,7 +14,7 @@ from leitnerskl.schedules.full import FullSchedule
 from leitnerskl.training.devices import move_to_device
 from leitnerskl.training.state import TrainingState
 
-MAX_PROBABILITIES, N_ITERATIONS = 2**24, 10
+MAX_SAMPLES, MAX_PROBABILITIES, N_ITERATIONS = 2**19, 2**24, 10
 
 
 class InterceptCalibration(Callback):
@@ -26,7 +26,7 @@ class InterceptCalibration(Callback):
             return
         prior = state.data.class_shares
         # Predicting no more samples than were trained on keeps a short fit short.
-        size = min(state.clock.rows_done, MAX_PROBABILITIES // len(prior))
+        size = min(state.clock.rows_done, MAX_SAMPLES, MAX_PROBABILITIES // len(prior))
         indices, weight = _draw_samples(state.y, size)
         if state.data.weight is not None:
             weight *= state.data.weight[indices]
@@ -46,8 +46,8 @@ def _is_unbiased(schedule: BaseSchedule) -> bool:
 def _draw_samples(y: Indices, size: int) -> tuple[Indices, Floats]:
     """Return about `size` indices, as many of each class as it has, and their sampling weights."""
     counts = np.bincount(y)
-    share = np.maximum(size / len(y), size / len(counts) / np.maximum(counts, 1))
-    probability = np.minimum(share, 1)[y]
+    fraction = np.maximum(size / len(y), size / len(counts) / np.maximum(counts, 1))
+    probability = np.minimum(fraction, 1)[y]
     indices = np.flatnonzero(np.random.default_rng(0).random(len(y)) < probability)
     return indices, 1 / probability[indices]
 
