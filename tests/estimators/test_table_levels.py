@@ -64,33 +64,37 @@ def test_weighted_rows_of_an_aggregated_table_keep_their_levels(n_rows):
 
 class RecordEncoding(Callback):
     def on_train_begin(self, net, **kwargs):
-        self.means_, self.labels_ = [], []
+        self.means_, self.values_ = [], []
 
     def on_batch_end(self, net, batch, **kwargs):
         self.means_ += net.module_.encoder(batch[0])[:, -1].tolist()
-        self.labels_ += batch[1].tolist()
+        self.values_ += batch[0][:, 1].tolist()
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
-def test_later_call_on_shuffled_rows_sees_no_own_label(method):
-    def compute_correlation(frame, labels):
-        classifier = getattr(pickle.loads(first), method)(frame, labels)
+def test_later_call_excludes_only_a_samples_own_label_in_any_order(method):
+    def get_means(classifier):
+        """Return the encoding that each row of `frame` was trained with."""
         recorded = dict(classifier.net_.callbacks_)["record"]
-        return abs(np.corrcoef(recorded.means_, recorded.labels_)[0, 1])
+        return np.array(recorded.means_)[np.argsort(recorded.values_)]
 
     generator = np.random.default_rng(1)
     users = generator.integers(1000, size=8000)
     labels = generator.normal(size=1000)[users] + 2 * generator.normal(size=8000) > 0
-    frame = pd.DataFrame({"user": [f"u{user}" for user in users]})
-    params = {
-        "data_schedule": "none",
-        "warm_start": True,
-        "callbacks": [("record", RecordEncoding())],
-    }
-    first = pickle.dumps(build_mlp(max_epochs=1, **params).fit(frame[:4000], labels[:4000]))
-    order = generator.permutation(4000)
-    on_new_samples = compute_correlation(frame[4000:], labels[4000:])
-    assert 0.05 < compute_correlation(frame.iloc[order], labels[order]) < on_new_samples + 0.05
+    frame = pd.DataFrame({"user": [f"u{user}" for user in users], "value": np.arange(8000.0)})
+    callbacks = [("record", RecordEncoding())]
+    classifier = build_mlp(max_epochs=1, data_schedule="none", warm_start=True, callbacks=callbacks)
+    out_of_fold = get_means(classifier.fit(frame[:4000], labels[:4000]))
+    inputs = torch.from_numpy(classifier.to_numeric(frame))
+    in_sample = classifier.net_.module_.encoder(inputs)[:, -1].numpy()
+    correlations = [
+        abs(np.corrcoef(x[:4000], labels[:4000])[0, 1]) for x in (out_of_fold, in_sample)
+    ]
+    assert 2 * correlations[0] < correlations[1]
+
+    order = generator.permutation(8000)
+    later = get_means(getattr(classifier, method)(frame.iloc[order], labels[order]))
+    assert_allclose(later, np.append(out_of_fold, in_sample[4000:]), atol=1e-6)
 
 
 LATER_COLUMNS = {

@@ -204,7 +204,7 @@ def test_polars_frame_gives_the_model_of_an_array():
         ({"ids": X, "mask": X}, "unexpected keyword argument 'ids'"),
         (pl.DataFrame({"age": X[:, 0], "plan": ["free"] * 150}), "column 'plan'"),
         (pl.DataFrame({"day": pd.date_range("2020", periods=150).to_numpy()}), "column 'day'"),
-        (pl.DataFrame({"tags": [[1, 2]] * 150}), "column 'tags'"),
+        (pl.DataFrame({"tags": [[1, 2]] * 150}), "Column 'tags'"),
     ],
 )
 def test_unusable_input_is_named(features, message):

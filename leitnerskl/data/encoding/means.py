@@ -1,6 +1,6 @@
 """Target encoding: the mean targets of each level and word, which no sample sees itself in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class TargetMeans(LevelIndex):
     # Of shape (columns, fields).
     membership: Tensor
     # The sorted keys of the samples in `table`, and their folds, for later calls of fit.
+    key_columns: Tensor
     sample_keys: Tensor
     sample_folds: Tensor
 
@@ -67,19 +68,34 @@ def fit_means(fields: Sequence[Any], samples: SampleSet, targets: Floats) -> Tar
     parts = [np.zeros_like(tables[0][1][:, :1]), *(field.scale * table for field, table in tables)]
     buffers["table"] = np.concatenate(parts, axis=1, dtype=np.float32)
     buffers["membership"] = (buffers["fields"][:, None] == np.unique(starts)).astype(np.float32)
+    # A later call may fill an empty column, or give a code to a level that has none (-1).
+    is_empty, has_unseen = np.True_, np.False_
+    for x in _iter_chunks(samples):
+        is_empty, has_unseen = (
+            is_empty & np.isnan(x).all(axis=0),
+            has_unseen | (x == -1).any(axis=0),
+        )
+    buffers["key_columns"] = np.flatnonzero(~(is_empty | has_unseen))
     order = np.argsort(keys := _compute_keys(LevelIndex(buffers), samples))
     return TargetMeans(buffers | {"sample_keys": keys[order], "sample_folds": folds[order]})
 
 
-def _compute_keys(index: LevelIndex, samples: SampleSet) -> Indices:
-    """Hash each sample's levels and target. Equal samples are interchangeable, and are numbered."""
-    parts, rng = [], np.random.default_rng(0)
-    factors = torch.from_numpy(rng.integers(2**62, size=len(index.columns))).to(index.keys.device)
-    for chunk in np.split(
-        np.arange(len(samples)), range(ROWS_PER_CHUNK, len(samples), ROWS_PER_CHUNK)
-    ):
-        x = torch.tensor(to_dense(samples.get_features(chunk)), device=factors.device)
-        parts.append((index.find_rows(x) * factors).sum(dim=1).numpy(force=True))
+def _iter_chunks(samples: SampleSet) -> Iterator[Floats]:
+    for start in range(0, len(samples), ROWS_PER_CHUNK):
+        yield to_dense(
+            samples.get_features(np.arange(start, min(start + ROWS_PER_CHUNK, len(samples))))
+        )
+
+
+def _compute_keys(index: Any, samples: SampleSet) -> Indices:
+    """Hash each sample's features and target. Equal samples are interchangeable, so get numbers."""
+    parts, columns = [], index.key_columns.numpy(force=True)
+    factors = np.random.default_rng(0).integers(2**62, size=len(index.columns) + len(columns))
+    for x in _iter_chunks(samples):
+        rows = index.find_rows(torch.tensor(x, device=index.keys.device)).numpy(force=True)
+        with np.errstate(over="ignore"):  # As float32, a value has one key in either precision.
+            values = np.nan_to_num(x[:, columns].astype(np.float32), copy=False)
+        parts.append(np.hstack([rows, values.view(np.int32)]) @ factors)
     table = pd.DataFrame(samples.y.reshape(len(samples), -1)).assign(levels=np.concatenate(parts))
     keys = pd.util.hash_pandas_object(table, index=False)
     return keys.to_numpy().view(np.int64) + keys.groupby(keys, sort=False).cumcount().to_numpy()
