@@ -69,12 +69,11 @@ def fit_means(fields: Sequence[Any], samples: SampleSet, targets: Floats) -> Tar
     buffers["table"] = np.concatenate(parts, axis=1, dtype=np.float32)
     buffers["membership"] = (buffers["fields"][:, None] == np.unique(starts)).astype(np.float32)
     # A later call may fill an empty column, or give a code to a level that has none (-1).
-    is_empty, has_unseen = np.True_, np.False_
+    width = samples.source.X.shape[1]
+    is_empty, has_unseen = np.ones(width, dtype=bool), np.zeros(width, dtype=bool)
     for x in _iter_chunks(samples):
-        is_empty, has_unseen = (
-            is_empty & np.isnan(x).all(axis=0),
-            has_unseen | (x == -1).any(axis=0),
-        )
+        is_empty &= np.isnan(x).all(axis=0)
+        has_unseen |= (x == -1).any(axis=0)
     buffers["key_columns"] = np.flatnonzero(~(is_empty | has_unseen))
     order = np.argsort(keys := _compute_keys(LevelIndex(buffers), samples))
     return TargetMeans(buffers | {"sample_keys": keys[order], "sample_folds": folds[order]})
