@@ -68,7 +68,8 @@ def test_dark_scans_are_scaled_like_the_bright_ones(vit, container, num_workers)
 
 @pytest.mark.parametrize("container", [list, ListDataset])
 def test_opened_images_load_in_workers(vit, container, tmp_path):
-    noise = np.random.default_rng(0).integers(256, size=(48, 200, 200, 3), dtype=np.uint8)
+    # A file must exceed the read buffer, or no worker reads from its shared position.
+    noise = np.random.default_rng(0).integers(256, size=(48, 400, 400, 3), dtype=np.uint8)
     images = list(map(Image.open, save_images(tmp_path, noise)))
     clf = build_classifier(vit, num_workers=2, max_epochs=2).fit(container(images), y)
     expected = build_classifier(vit, max_epochs=2).fit(noise, y).predict_proba(noise)

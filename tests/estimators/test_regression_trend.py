@@ -37,3 +37,11 @@ def test_targets_with_a_constant_sum_are_regularized_as_one_is():
     fraction = expit(X[:, 0] * X[:, 1]).round(3)
     one, both = (fit_regressor(X, y) for y in (fraction, np.column_stack([fraction, 1 - fraction])))
     assert both.config_.weight_decay == pytest.approx(one.config_.weight_decay, rel=0.01)
+
+
+def test_linear_effect_is_exact_throughout_a_heavy_tail():
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(0, 1.5, size=(500, 1))
+    regressor = fit_regressor(X, 3 * X[:, 0] + 0.1 * rng.normal(size=500))
+    tail = X.max() * np.array([0.5, 1, 3, 8])
+    assert regressor.predict(tail[:, None]) == pytest.approx(3 * tail, rel=0.05)
