@@ -19,6 +19,8 @@ from leitnerskl._types import Indices, State
 MAX_PREDICTION_ROWS = 4096
 MAX_PREDICTION_IMAGES = 128
 MAX_PREDICTION_VALUES = 2**20
+# Above this, float32 cannot represent every integer.
+MAX_EXACT_FLOAT32 = 2**24
 # A Hugging Face sample holds its label under one of these. The module must not see it.
 TARGET_KEYS = "label", "labels"
 

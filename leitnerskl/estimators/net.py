@@ -22,6 +22,7 @@ from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.schema.frames import is_table
 from leitnerskl.data.schema.table import Columns
 from leitnerskl.data.sources import (
+    MAX_EXACT_FLOAT32,
     DatasetArray,
     Preprocessor,
     is_dataset,
@@ -47,8 +48,6 @@ from leitnerskl.training.rng import preserve_global_rngs
 
 PREFIX = "module__"
 NO_COLUMNS: Columns = {}
-# Above this, float32 cannot represent every integer.
-MAX_EXACT_FLOAT32 = 2**24
 # The items of a Dataset whose last element is compared with y.
 N_CHECKED_ITEMS = 32
 

@@ -100,7 +100,8 @@ def test_unseen_levels_are_all_alike(fitted):
     first, second = (X_TEST.assign(city=name, rooms=n) for name, n in [("a", 11), ("z", 99)])
     with pytest.warns(UserWarning, match="'(city|rooms)', 100% of the values were not seen"):
         assert_array_equal(fitted.predict_proba(first), fitted.predict_proba(second))
-    assert fitted.score(first[:99], Y_TEST[:99]) > 0.65
+    with pytest.warns(UserWarning, match="not seen"):
+        assert fitted.score(first, Y_TEST) > 0.65
 
 
 USELESS_COLUMNS = {

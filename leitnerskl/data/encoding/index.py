@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from leitnerskl._types import Floats, Indices
-
-# float32 represents every integer up to this.
-MAX_EXACT_FLOAT32 = 2**24
+from leitnerskl.data.sources import MAX_EXACT_FLOAT32
 
 
 class LevelIndex(torch.nn.Module):

@@ -9,12 +9,12 @@ from torch import Tensor
 lazy import pandas as pd
 
 from leitnerskl._types import Floats, Indices
+from leitnerskl.data.batching import iter_prediction_batches
 from leitnerskl.data.encoding.index import LevelIndex, build_index, narrow_levels
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import to_dense
 
 N_FOLDS, TARGET_GAIN = 5, 2
-ROWS_PER_CHUNK = 2**14
 
 
 class TargetMeans(LevelIndex):
@@ -26,8 +26,9 @@ class TargetMeans(LevelIndex):
     table: Tensor
     # Of shape (columns, fields).
     membership: Tensor
-    # The sorted keys of the samples in `table`, and their folds, for later calls of fit.
+    # The columns that identify a sample, besides its levels and its target.
     key_columns: Tensor
+    # The sorted keys of the samples in `table`, and their folds, for later calls of fit.
     sample_keys: Tensor
     sample_folds: Tensor
 
@@ -80,14 +81,11 @@ def fit_means(fields: Sequence[Any], samples: SampleSet, targets: Floats) -> Tar
 
 
 def _iter_chunks(samples: SampleSet) -> Iterator[Floats]:
-    for start in range(0, len(samples), ROWS_PER_CHUNK):
-        yield to_dense(
-            samples.get_features(np.arange(start, min(start + ROWS_PER_CHUNK, len(samples))))
-        )
+    return (to_dense(samples.get_features(each)) for each in iter_prediction_batches(samples))
 
 
 def _compute_keys(index: Any, samples: SampleSet) -> Indices:
-    """Hash each sample's features and target. Equal samples are interchangeable, so get numbers."""
+    """Hash each sample's features and target. Duplicate samples get consecutive keys."""
     parts, columns = [], index.key_columns.numpy(force=True)
     factors = np.random.default_rng(0).integers(2**62, size=len(index.columns) + len(columns))
     for x in _iter_chunks(samples):
