@@ -1,14 +1,17 @@
 """Data, estimators and assertions that several test modules share."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits
 from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
 from skorch.callbacks import Callback
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from leitnerskl import (
     Answers,
@@ -64,6 +67,28 @@ class ScheduleDriver:
         self.clock.epochs_done += 1
         self.clock.rows_done += len(indices)
         return indices.tolist()
+
+
+class ScalarReadCounter(TorchDispatchMode):
+    n_reads = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.n_reads += function.__name__.startswith(("_local_scalar_dense", "nonzero", "equal"))
+        return function(*args, **kwargs or {})
+
+
+@contextmanager
+def count_tensor_reads():
+    """Count the calls that would wait for a GPU, in ``n_reads`` of the yielded object."""
+    with ScalarReadCounter() as counter, pytest.MonkeyPatch.context() as patch:
+        for name in ("tolist", "numpy"):
+
+            def read(*args, method=getattr(torch.Tensor, name), **kwargs):  # noqa: B008
+                counter.n_reads += 1
+                return method(*args, **kwargs)
+
+            patch.setattr(torch.Tensor, name, read)
+        yield counter
 
 
 def build_mlp(n_classes=3, **params):

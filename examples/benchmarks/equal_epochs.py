@@ -19,7 +19,7 @@ from benchmark_suite import (
 from scipy import sparse
 
 from leitnerskl import WhitenedAdamW
-from leitnerskl.estimators.defaults import has_bfloat16
+from leitnerskl.fitting.defaults import has_bfloat16
 from leitnerskl.models.mlp import MIN_BFLOAT16_INPUTS
 
 PUBLISHED_BATCH_SIZES = {"fashion": 300, "mnist": 300}

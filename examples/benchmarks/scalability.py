@@ -27,16 +27,19 @@ from numpy.lib.format import open_memmap
 from scipy import sparse
 
 from leitnerskl import LeitnerSchedule, ScheduledMLPClassifier
-from leitnerskl.training.state import TrainingState
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
 
 N_CLASSES = 5
 MB = 10**6
 SCHEDULE_METHODS = [(LeitnerSchedule, name) for name in ("start", "select", "update", "summary")]
 # Overhead is the schedule, shuffling, feedback and the training dynamics of sample_report.
-# TrainingState calls `select` and `update`, so they are not listed a second time.
+# ScheduledBatchSampler calls `select` and `update`, so they are not listed a second time.
 OVERHEAD_METHODS = [
     *((LeitnerSchedule, name) for name in ("start", "summary")),
-    *((TrainingState, name) for name in ("begin_epoch", "begin_step", "end_step", "end_epoch")),
+    *(
+        (ScheduledBatchSampler, name)
+        for name in ("begin_epoch", "begin_step", "end_step", "end_epoch")
+    ),
 ]
 TIMED_METHODS = {"schedule, %": SCHEDULE_METHODS, "overhead, %": OVERHEAD_METHODS}
 

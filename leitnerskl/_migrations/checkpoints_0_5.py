@@ -5,7 +5,6 @@ import random
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -59,17 +58,17 @@ def find_checkpoint(fit: Any, paths: list[Path]) -> tuple[Path | None, list[Path
     return (matches[0], []) if matches and is_sound else (None, matches or paths)
 
 
-def migrate_text_model(job: Any, saved: State) -> Any:
-    """Return the model that `saved` fits. Release 0.5 kept the stock head and special tokens."""
+def load_released_text_model(job: Any, saved: State) -> Any:
+    """Return the model that release 0.5 began `saved` with, unfrozen, or None for a later one.
+
+    That release kept the stock head and special tokens.
+    """
     if saved["origin_format"] != 1 or job.history:
-        return job.model
-    estimator, config = job.params, job.config
+        return None
+    estimator = job.params
     model = estimator._wrap_model(*estimator._load_model(job.task)[:2], {})
     tokenizer = model.preprocessor.processor
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False
-    freezing = resolve_name("leitnerskl.models.pretrained.freezing")
-    frozen = freezing.Freezing(config.freeze_embeddings, config.freeze_layers)
-    freezing.freeze_backbone(model.module, frozen)
     return model
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from leitnerskl._migrations.pickles import RELEASED_IMAGE_DECODER
+from leitnerskl._migrations.pretrained import convert_to_flags
 from leitnerskl._types import State
 
 VERSION = "0.6"
@@ -69,7 +70,7 @@ def _describe_fit(fit: Any, freezing: tuple[object, ...]) -> State:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(torch.initial_seed())
             model = estimator._build_model(job.task, job.training)
-    vars(model.module).pop("adapter_parameter_names", None)
+    convert_to_flags(model.module, estimator._get_unset_layer(model))
     return identity | estimator._describe_model(job.with_model(model))
 
 

@@ -21,10 +21,27 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from leitnerskl._migrations.modules import PUBLIC_NAMES
-
 VALUES_PER_CHUNK = 2**18
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
+
+# Each public name's module in release 0.5.
+PUBLIC_NAMES = {
+    "ScheduledMLPClassifier": "classifiers.mlp",
+    "ScheduledNetClassifier": "classifiers.net",
+    "ScheduledTransformerClassifier": "classifiers.transformer",
+    "DataScheduleCallback": "training.callback",
+    "ElasticWeightConsolidation": "training.consolidation",
+    "WhitenedAdamW": "training.whitening",
+    "DataScheduleMixin": "training.mixin",
+    "ScheduleComparison": "inspection.result",
+    "ScheduleDisplay": "inspection.display",
+    **dict.fromkeys(["Answers", "BaseSchedule", "Favourites", "TrainingSet"], "schedules.base"),
+    "Clock": "schedules.clock",
+    **{
+        f"{name}Schedule": f"schedules.{name.lower()}"
+        for name in ("Curriculum", "Full", "InfoBatch", "Leitner", "Random", "RbF")
+    },
+}
 
 
 @cache

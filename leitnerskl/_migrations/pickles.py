@@ -1,10 +1,8 @@
 """Converting the state in pickles of releases 0.5 and 0.6. Current state passes unchanged."""
 
-from pkgutil import resolve_name
 from typing import Any
 
 from leitnerskl._migrations.columns import migrate_columns
-from leitnerskl._migrations.modules import ReleasedObject
 from leitnerskl._migrations.scaling import convert_scaling
 from leitnerskl._types import State
 
@@ -42,6 +40,10 @@ REMOVED_CALLBACK_ATTRIBUTES = (
 )
 
 
+class ReleasedObject:
+    """Stands in for a private class, in a net that skorch's Checkpoint pickled during a fit."""
+
+
 def rename_keys(state: State, new_names: dict[str, str]) -> State:
     return {new_names.get(name, name): value for name, value in state.items()}
 
@@ -65,8 +67,12 @@ def _migrate_format_2(state: State) -> State:
     attributes = state["attributes"]
     if "_columns" in attributes:
         attributes["_columns"] = migrate_columns(attributes["_columns"])
-    if "freeze_layers" in attributes and (config := attributes["config_"]):
-        attributes["_is_pretrained"] = bool(config["freeze_layers"])
+    if "freeze_layers" in attributes:
+        freezing: tuple[object, ...] = ()
+        if config := attributes["config_"]:
+            attributes["_is_pretrained"] = bool(config["freeze_layers"])
+            freezing = config["freeze_embeddings"], config["freeze_layers"]
+        state["model"]["module"]["adaptation"] = {"freezing": freezing}
     if "augment" not in attributes:
         return state
     preprocessing = {"resize_mode": None, **RELEASED_IMAGE_DECODER}
@@ -82,6 +88,8 @@ def _migrate_format_1(state: State) -> State:
         module, attributes["_columns"] = module | {"weights": weights | buffers}, {}
     elif "_input_dtype" in attributes:
         preprocessing = {"dtype": attributes.pop("_input_dtype")}
+    else:
+        module = module | {"adaptation": {"freezing": ()}}
     rows = attributes.pop("_rows")
     attributes["_report_state"] = {
         "dynamics": rename_keys(rows["record"], DYNAMICS_FIELDS),
@@ -115,34 +123,22 @@ def migrate_callback_state(callback: object, state: State) -> State:
 
 def migrate_net_state(state: State) -> State:
     """Convert a net with DataScheduleMixin, or the net inside a classifier."""
-    if "fit_arguments_" in state:
-        return state
     state = {name: value for name, value in state.items() if name != "to_schedule_"}
     for _, callback in state.get("callbacks_", []):
-        vars(callback).pop("_progress", None)
         if isinstance(scheduler := getattr(callback, "lr_scheduler_", None), ReleasedObject):
             callback.lr_scheduler_ = vars(scheduler)["scheduler"]
+    if "training_state_" in state:
+        return state
+    for _, callback in state.get("callbacks_", []):
+        vars(callback).pop("_progress", None)
     if "amp_dtype" not in state:
         return state
-    options = state["dataset"].keywords
-    path = "text:TextPreprocessor" if "tokenizer" in options else "sources:Preprocessor"
-    options = rename_keys(options, {"tokenizer": "processor"})
-    if "shift" in options:
-        state["released_scaling"], options = options, {}
     return state | {
         **dict.fromkeys(["dataset", "callbacks", "optimizer"]),
         "callbacks_": [p for p in state["callbacks_"] if not isinstance(p[1], ReleasedObject)],
-        "preprocessor": resolve_name(f"leitnerskl.data.{path}")(**options),
-        "task": resolve_name("leitnerskl.tasks.multiclass:MulticlassTask")(state["classes"]),
+        # The net builds its preprocessor and task from these, once its module is unpickled.
+        "released_inputs": rename_keys(state["dataset"].keywords, {"tokenizer": "processor"}),
     }
-
-
-def migrate_net_scaling(net: Any) -> None:
-    """Move the scaling that `migrate_net_state` found into the module, which is unpickled later."""
-    if (scaling := vars(net).pop("released_scaling", None)) is not None:
-        migrate_perceptron(net.module_, **scaling)
-        preprocessor = resolve_name("leitnerskl.data.tabular:TabularPreprocessor")
-        net.preprocessor = preprocessor(encoder=net.module_.encoder)
 
 
 def migrate_perceptron(module: Any, shift: Any = None, scale: Any = None) -> None:

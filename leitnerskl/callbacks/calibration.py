@@ -8,11 +8,11 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback
 
 from leitnerskl._types import Floats, Indices
+from leitnerskl.data.batch import move_to_device
 from leitnerskl.data.samples import SampleSet
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
 from leitnerskl.schedules.base import BaseSchedule
 from leitnerskl.schedules.full import FullSchedule
-from leitnerskl.training.devices import move_to_device
-from leitnerskl.training.state import TrainingState
 
 MAX_SAMPLES, MAX_PROBABILITIES, N_ITERATIONS = 2**19, 2**24, 10
 
@@ -21,19 +21,19 @@ class InterceptCalibration(Callback):
     """Shifts the logits after the fit. Few steps hold a rare class, so its intercept is noisy."""
 
     def on_train_end(self, net: NeuralNet, X: Any = None, **kwargs: Any) -> None:
-        state: TrainingState = net.training_state_
-        if not _is_unbiased(state.schedule):
+        sampler: ScheduledBatchSampler = net.training_state_
+        if not _is_unbiased(sampler.data_schedule_):
             return
-        prior = state.data.class_shares
+        prior = sampler.data.class_shares
         # Predicting no more samples than were trained on keeps a short fit short.
-        size = min(state.clock.rows_done, MAX_SAMPLES, MAX_PROBABILITIES // len(prior))
-        indices, weight = _draw_samples(state.y, size)
-        if state.data.weight is not None:
-            weight *= state.data.weight[indices]
+        size = min(sampler.clock.rows_done, MAX_SAMPLES, MAX_PROBABILITIES // len(prior))
+        indices, weight = _draw_samples(sampler.y, size)
+        if sampler.data.weight is not None:
+            weight *= sampler.data.weight[indices]
         proba = _predict_proba(net, X, indices)
         shift = np.log(_fit_class_factors(proba, weight / weight.sum(), prior))
         offset = net.module_.output_offset
-        offset += torch.from_numpy(state.group.broadcast(shift)).to(offset)
+        offset += torch.from_numpy(sampler.group.broadcast(shift)).to(offset)
 
 
 def _is_unbiased(schedule: BaseSchedule) -> bool:

@@ -18,7 +18,7 @@ class DivergenceCheck(Callback):
         self.max_loss_: float | None = None
 
     def on_batch_end(self, net: NeuralNet, training: bool = False, **kwargs: Any) -> None:
-        for loss in net.training_state_.new_losses if training else ():
+        for loss in net.new_losses_ if training else ():
             if self.max_loss_ is None:
                 self.max_loss_ = MAX_LOSS_GROWTH * max(1, abs(loss))
             if not loss < self.max_loss_:

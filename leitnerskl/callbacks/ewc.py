@@ -9,8 +9,8 @@ from skorch.callbacks import Callback
 
 from leitnerskl._checks import check_flag, check_integer, check_number
 from leitnerskl.callbacks.fisher import compute_diagonal_fisher
-from leitnerskl.training.mixin import DataScheduleMixin
-from leitnerskl.training.state import TrainingState
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
+from leitnerskl.training.sampler_net import SamplerNet
 
 
 class ElasticWeightConsolidation(Callback):
@@ -74,7 +74,7 @@ class ElasticWeightConsolidation(Callback):
         check_flag(self.empirical, "empirical")
         if self.n_rows is not None:
             check_integer(self.n_rows, "n_rows", 1)
-        if not isinstance(net, DataScheduleMixin):
+        if not isinstance(net, SamplerNet):
             raise TypeError("ElasticWeightConsolidation needs a net with DataScheduleMixin.")
         self.initialize()
 
@@ -91,14 +91,14 @@ class ElasticWeightConsolidation(Callback):
                 gradient.add_(penalty, alpha=self.strength)
 
     def on_epoch_end(self, net: NeuralNet, dataset_train: object = None, **kwargs: Any) -> None:
-        state: TrainingState = net.training_state_
+        sampler: ScheduledBatchSampler = net.training_state_
         record = net.history[-1]
         record.setdefault("extra_rows", 0)
-        if not record["ends_cycle"] or state.should_stop or not self.strength:
+        if not record["ends_cycle"] or sampler.should_stop or not self.strength:
             return
         # A separate stream leaves the fit's samples and batches as they are without EWC.
-        rng = np.random.Generator(state.rng.bit_generator.jumped())  # type: ignore[attr-defined]
-        n_samples = state.data.n_rows
+        rng = np.random.Generator(sampler.rng.bit_generator.jumped())  # type: ignore[attr-defined]
+        n_samples = sampler.data.n_rows
         indices = rng.choice(n_samples, min(self.n_rows or n_samples, n_samples), replace=False)
         fisher = compute_diagonal_fisher(net, dataset_train, indices, self.empirical, rng)
         for name, values in fisher.items():

@@ -10,10 +10,10 @@ from skorch import NeuralNet
 from torch.utils.data import default_collate
 
 from leitnerskl._types import Indices
+from leitnerskl.sampling.outputs import get_predictions
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
 from leitnerskl.tasks.multiclass import MulticlassTask
-from leitnerskl.training.feedback import get_predictions
 from leitnerskl.training.rng import preserve_global_rngs
-from leitnerskl.training.state import TrainingState
 
 MIN_PROBABILITY = 1e-12
 
@@ -22,13 +22,13 @@ def compute_diagonal_fisher(
     net: NeuralNet, dataset: Any, indices: Indices, empirical: bool, rng: np.random.Generator
 ) -> dict[str, torch.Tensor]:
     """Return the mean over the samples `indices` of the squared gradient of a log probability."""
-    state: TrainingState = net.training_state_
-    task = cast(MulticlassTask, state.task)
+    sampler: ScheduledBatchSampler = net.training_state_
+    task = cast(MulticlassTask, sampler.task)
     trained = {name: p for name, p in net.module_.named_parameters() if p.requires_grad}
     fisher = {name: torch.zeros_like(parameter) for name, parameter in trained.items()}
-    weights = np.ones(len(indices)) if state.data.weight is None else state.data.weight[indices]
+    weights = np.ones(len(indices)) if sampler.data.weight is None else sampler.data.weight[indices]
     collate = net.get_params_for("iterator_train").get("collate_fn") or default_collate
-    with _use_eval_mode(net.module_, state.device):
+    with _use_eval_mode(net.module_, torch.device(net.device)):
         for index, weight in zip(indices.tolist(), weights / weights.sum(), strict=True):
             inputs, label = collate([dataset[index]])
             proba = task.compute_probabilities(get_predictions(net.infer(inputs)))[0]

@@ -34,19 +34,19 @@ class LookupTraining(Callback):
             return
         self.hook_.remove()
         del self.hook_
-        state = net.training_state_
-        n_steps = state.data.n_rows / state.data.batch_size
+        sampler = net.training_state_
+        n_steps = sampler.data.n_rows / sampler.data.batch_size
         interval = min(MAX_STEPS_PER_UPDATE, max(1, int(n_steps // MIN_UPDATES_PER_PASS)))
-        if (state.step + 1) % interval and state.step + 1 < state.plan.n_steps:
+        if (sampler.epoch.step + 1) % interval and not sampler.epoch.is_last_step:
             return
         rows, gradients = map(torch.cat, zip(*self.gradients_, strict=True))
         del self.gradients_
-        if state.group.size > 1:
-            parts = zip(*state.group.gather((rows.cpu(), gradients.cpu())), strict=True)
-            rows, gradients = (torch.cat(each).to(state.device) for each in parts)
+        if sampler.group.size > 1:
+            parts = zip(*sampler.group.gather((rows.cpu(), gradients.cpu())), strict=True)
+            rows, gradients = (torch.cat(each).to(torch.device(net.device)) for each in parts)
         lr = min(MAX_LR, float(net.optimizer_.param_groups[0]["lr"]))
         n_updates = (
-            math.inf if state.is_open_ended else max(n_steps / interval, MIN_UPDATES_PER_PASS)
+            math.inf if net.is_partial_fit else max(n_steps / interval, MIN_UPDATES_PER_PASS)
         )
         _update_rows(net.module_.lookup, rows, gradients, lr, n_updates)
 

@@ -8,8 +8,8 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback
 
 from leitnerskl._checks import check_number
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
 from leitnerskl.schedules.clock import Clock
-from leitnerskl.training.state import TrainingState
 
 type LRFunction = Callable[[float], float]
 
@@ -35,21 +35,21 @@ class LRSchedule(Callback):
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
         if self.lr_schedule == BY_SAMPLES:
-            state: TrainingState = net.training_state_
-            records = list(net.history)[-1 - state.clock.epochs_done : -1]
-            sizes = [*(record["n_rows"] for record in records), state.plan.offsets[-1]]
-            self.progress_range_ = forecast_progress(sizes, state.clock)
+            sampler: ScheduledBatchSampler = net.training_state_
+            records = list(net.history)[-1 - sampler.clock.epochs_done : -1]
+            sizes = [*(record["n_rows"] for record in records), sampler.epoch.plan.n_samples]
+            self.progress_range_ = forecast_progress(sizes, sampler.clock)
 
     def on_batch_begin(self, net: NeuralNet, training: bool = False, **kwargs: Any) -> None:
         if not training:
             return
         # Read in the middle of the step, so that no step has a learning rate of zero.
-        state: TrainingState = net.training_state_
+        sampler: ScheduledBatchSampler = net.training_state_
         if self.lr_schedule == BY_SAMPLES:
-            (start, end), epoch_size = self.progress_range_, state.plan.offsets[-1]
-            progress = start + (end - start) * state.count_epoch_samples(0.5) / epoch_size
+            (start, end), epoch_size = self.progress_range_, sampler.epoch.plan.n_samples
+            progress = start + (end - start) * sampler.epoch.count_samples(0.5) / epoch_size
         else:
-            progress = state.compute_progress(0.5)
+            progress = sampler.compute_progress(0.5)
         if callable(self.lr_schedule):
             factor = self.lr_schedule(progress)
             check_number(factor, "The result of lr_schedule", 0)

@@ -14,7 +14,7 @@ from skorch.history import History
 
 from leitnerskl._types import Indices
 from leitnerskl.data.samples import SampleSet
-from leitnerskl.training.outputs import Outputs, concatenate_outputs
+from leitnerskl.sampling.outputs import Outputs, concatenate_outputs
 
 
 class EpochMetrics(Callback):
@@ -32,7 +32,7 @@ class EpochMetrics(Callback):
         if training:
             self.lr_ = net.optimizer_.param_groups[0]["lr"]
         else:
-            outputs = net.prepare_outputs(kwargs["y_pred"], batch.target, training=False)
+            outputs = net.select_criterion_inputs(kwargs["y_pred"], batch.target)
             self.batches_.append((batch.sample_indices, outputs))
 
     def on_epoch_end(

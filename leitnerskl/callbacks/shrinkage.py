@@ -27,14 +27,14 @@ class InputShrinkage(Callback):
     def on_batch_end(self, net: NeuralNet, training: bool = False, **kwargs: Any) -> None:
         if not training:
             return
-        group, state = net.optimizer_.param_groups[0], net.training_state_
+        group, sampler = net.optimizer_.param_groups[0], net.training_state_
         self.lrs_.append(float(group["lr"]))
-        if len(self.lrs_) < STEPS_PER_UPDATE and state.step + 1 < state.plan.n_steps:
+        if len(self.lrs_) < STEPS_PER_UPDATE and not sampler.epoch.is_last_step:
             return
         weight, total_lr, self.lrs_ = net.module_.weight_0, sum(self.lrs_), []
         if weight.requires_grad and not group.get("masked"):
             norms = torch.linalg.vector_norm(rows := weight.detach(), dim=1, keepdim=True)
             threshold = (
-                self.rate * compute_epoch_factor(state) * total_lr * math.sqrt(rows.shape[1])
+                self.rate * compute_epoch_factor(sampler) * total_lr * math.sqrt(rows.shape[1])
             )
             rows.mul_((1 - threshold / (norms + 1e-12)).clamp_(min=0))

@@ -8,7 +8,7 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback
 
 from leitnerskl.diagnostics.memorization import Visits, estimate_memorization
-from leitnerskl.training.state import TrainingState
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
 
 # The weight decay grows in proportion to the memorization above this.
 MEMORIZATION_THRESHOLD = 0.0035
@@ -35,9 +35,8 @@ class AdaptiveWeightDecay(Callback):
         net.history.record("weight_decay", groups[0]["weight_decay"])
 
     def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
-        state: TrainingState = net.training_state_
-        indices, dynamics, data = state.plan.sample_indices, state.dynamics, state.data
-        assert dynamics is not None
+        sampler: ScheduledBatchSampler = net.training_state_
+        indices, dynamics, data = sampler.epoch.plan.sample_indices, sampler.dynamics, sampler.data
         tracked = slice(None, None, math.ceil(data.n_rows / MAX_TRACKED_SAMPLES))
         positions = np.full(data.n_rows, np.nan, dtype=np.float32)
         positions[indices] = np.linspace(0, 1, len(indices), dtype=np.float32)
@@ -52,13 +51,13 @@ class AdaptiveWeightDecay(Callback):
             previous, visits, data.y[tracked] if data.has_classes else None, weight
         )
         if estimate is not None:
-            estimate *= compute_epoch_factor(state)
+            estimate *= compute_epoch_factor(sampler)
             self.memorization_ = EMA_DECAY * self.memorization_ + (1 - EMA_DECAY) * estimate
 
     def on_train_end(self, net: NeuralNet, **kwargs: Any) -> None:
         self.previous_visits_ = None
 
 
-def compute_epoch_factor(state: TrainingState) -> float:
+def compute_epoch_factor(sampler: ScheduledBatchSampler) -> float:
     """Compensate for a short epoch, which has fewer steps to decay and to forget in."""
-    return min(4, math.sqrt(state.clock.n_rows / state.plan.n_selected))
+    return min(4, math.sqrt(sampler.clock.n_rows / sampler.epoch.plan.n_selected))

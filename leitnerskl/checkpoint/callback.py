@@ -11,7 +11,8 @@ from leitnerskl._types import State
 from leitnerskl.checkpoint.attributes import AttributeTracker, refuse_checkpointing
 from leitnerskl.checkpoint.directory import CheckpointDirectory
 from leitnerskl.checkpoint.file_format import encode_value
-from leitnerskl.training.state import TrainingState
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
+from leitnerskl.training.rng import get_global_rng_state, set_global_rng_state
 
 logger = logging.getLogger("leitnerskl")
 
@@ -28,7 +29,7 @@ class CheckpointCallback(Callback):
         self.saved = saved
 
     def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
-        state: TrainingState = net.training_state_
+        sampler: ScheduledBatchSampler = net.training_state_
         self.modules_ = torch.nn.ModuleDict({"module": net.module_, "criterion": net.criterion_})
         stateless = self, net.schedule_callback_
         owners = {
@@ -36,39 +37,40 @@ class CheckpointCallback(Callback):
             "optimizer": net.optimizer_,
             **{f"callbacks.{name}": each for name, each in net.callbacks_ if each not in stateless},
         }
-        opaque = [net, net.history, state, *self.modules_.parameters()]
+        opaque = [net, net.history, sampler, *self.modules_.parameters()]
         self.tracker_ = AttributeTracker(owners, opaque)
         # What only follows the mode is not state: each epoch sets the mode again.
         for is_training in (not net.module_.training, net.module_.training):
             net.module_.train(is_training)
             self.tracker_.add_baseline()
-        _check_schedule_state(state)
+        _check_schedule_state(sampler)
         if self.saved is not None:
             self._restore(net, self.saved)
             self.saved = None
-        logger.info("Starting after epoch %d in %s", state.clock.epochs_done, self.directory.path)
+        logger.info("Starting after epoch %d in %s", sampler.clock.epochs_done, self.directory.path)
 
     def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
-        state: TrainingState = net.training_state_
-        state.stop_requested = any(state.group.gather(state.stop_requested))
-        if not state.group.is_main:
+        sampler: ScheduledBatchSampler = net.training_state_
+        sampler.stop_requested = any(sampler.group.gather(sampler.stop_requested))
+        if not sampler.group.is_main:
             return
-        _check_schedule_state(state)
+        _check_schedule_state(sampler)
         parameters = dict(self.modules_.named_parameters())
-        records = list(net.history)[-state.clock.epochs_done :]
+        records = list(net.history)[-sampler.clock.epochs_done :]
+        global_rngs = get_global_rng_state(torch.device(net.device))
         checkpoint = {
             **self.header,
             "parameters": {name: parameter.detach() for name, parameter in parameters.items()},
             "frozen": [name for name, each in parameters.items() if not each.requires_grad],
             "buffers": dict(self.modules_.named_buffers()),
-            "optimizer": None if state.should_stop else net.optimizer_.state_dict(),
-            "training_state": state.state_dict(),
+            "optimizer": None if sampler.should_stop else net.optimizer_.state_dict(),
+            "training_state": sampler.get_state() | {"global_rngs": global_rngs},
             # skorch's Checkpoint names its files after an epoch's last batch.
             "history": [{**record, "batches": record["batches"][-1:]} for record in records],
             "attributes": self.tracker_.get_changes(),
         }
         with refuse_checkpointing("this history or optimizer"):
-            self.directory.save(state.clock.epochs_done, checkpoint)
+            self.directory.save(sampler.clock.epochs_done, checkpoint)
 
     def on_train_end(self, net: NeuralNet, **kwargs: Any) -> None:
         del self.tracker_, self.modules_
@@ -90,11 +92,12 @@ class CheckpointCallback(Callback):
             net.optimizer_.load_state_dict(saved["optimizer"])
         self.tracker_.apply_changes(saved["attributes"])
         net.history.extend(saved["history"])
-        net.training_state_.load_state_dict(saved["training_state"])
+        net.training_state_.set_state(saved["training_state"])
+        set_global_rng_state(saved["training_state"]["global_rngs"], torch.device(net.device))
 
 
-def _check_schedule_state(state: TrainingState) -> None:
-    for name, value in state.get_schedule_state().items():
+def _check_schedule_state(sampler: ScheduledBatchSampler) -> None:
+    for name, value in sampler.get_schedule_state().items():
         with refuse_checkpointing(f"data_schedule's attribute {name}"):
             encode_value(value, [])
 

@@ -1,28 +1,16 @@
-"""One step's samples."""
+"""One step's samples, and moving them to a device."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 
 from leitnerskl._types import Indices
 
 
-class BatchWeight(NamedTuple):
-    """Columns that give each sample's weight: `value`, or if damped ``1 / (value + slope * p)``.
-
-    p is the current probability of `predicted_class`.
-    """
-
-    value: torch.Tensor
-    slope: torch.Tensor | None = None
-    predicted_class: torch.Tensor | None = None
-
-
 class Batch(tuple[Any, torch.Tensor]):
-    """The pair of inputs and target that skorch expects, with the samples' indices and weights."""
+    """The pair of inputs and target that skorch expects, with the samples' indices."""
 
     sample_indices: Indices
-    weight: BatchWeight | None = None
 
     def __new__(cls, inputs: object, target: torch.Tensor, sample_indices: Indices) -> Self:
         batch = super().__new__(cls, (inputs, target))
@@ -40,18 +28,23 @@ class Batch(tuple[Any, torch.Tensor]):
     def target(self) -> torch.Tensor:
         return self[1]
 
-    def select(self, positions: torch.Tensor) -> Batch:
-        """Return the samples at `positions` of this batch."""
+    def select(self, rows: slice) -> Batch:
+        """Return a copy of the samples at `rows` of this batch."""
+        positions = torch.arange(len(self.sample_indices))[rows]
 
         def select_rows(values: Any) -> Any:
             if isinstance(values, dict):
                 return {name: select_rows(each) for name, each in values.items()}
-            if values is None:
-                return None
-            rows = values.index_select(0, positions.to(values.device, non_blocking=True))
-            return rows.coalesce() if rows.is_sparse else rows
+            selected = values.index_select(0, positions.to(values.device, non_blocking=True))
+            return selected.coalesce() if selected.is_sparse else selected
 
-        indices = self.sample_indices[positions.numpy()]
-        part = Batch(select_rows(self.inputs), select_rows(self.target), indices)
-        part.weight = self.weight and BatchWeight(*map(select_rows, self.weight))
-        return part
+        return Batch(select_rows(self.inputs), select_rows(self.target), self.sample_indices[rows])
+
+
+def move_to_device(values: Any, device: torch.device) -> Any:
+    """Return a tensor, or a dict of them, on `device`. The copy overlaps a GPU's queued work."""
+    if isinstance(values, dict):
+        return {name: move_to_device(each, device) for name, each in values.items()}
+    if device.type == "cuda" and values.is_cpu and not values.is_sparse:
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)

@@ -61,6 +61,10 @@ class TrainingDynamics:
         errors = np.flatnonzero(~answers.correct)
         indices, predicted = answers.rows[errors], answers.rival[errors]
         vote = answers.rival_confidence[errors]
+        # A user's model may have more outputs than y has classes.
+        dtype = np.promote_types(self.y.dtype, np.min_scalar_type(predicted.max(initial=0)))
+        if dtype.itemsize > self.top_other_class.itemsize:
+            self.top_other_class = self.top_other_class.astype(dtype)
         agrees = self.top_other_class[indices] == predicted
         votes = self.top_other_votes[indices] + np.where(agrees, vote, -vote)
         self.top_other_class[indices[votes <= 0]] = predicted[votes <= 0]

@@ -1,1 +1,1 @@
-"""The scikit-learn API."""
+"""The scikit-learn classes and their parameters."""

@@ -14,20 +14,25 @@ from leitnerskl._types import State
 from leitnerskl.data.images import ImagePreprocessor, validate_images
 from leitnerskl.data.pixels import ImageDecoder, infer_bit_depth
 from leitnerskl.data.samples import SampleSet
-from leitnerskl.estimators.defaults import (
+from leitnerskl.estimators.pretrained import BasePretrainedClassifier
+from leitnerskl.fitting.config import TrainingConfig
+from leitnerskl.fitting.defaults import (
     FitContext,
     resolve_freezing,
     resolve_image_config,
 )
-from leitnerskl.estimators.job import Model, TrainingJob
-from leitnerskl.estimators.placement import resolve_placement
-from leitnerskl.estimators.pretrained import BasePretrainedClassifier
+from leitnerskl.fitting.job import Model, TrainingJob
+from leitnerskl.fitting.placement import resolve_placement
 from leitnerskl.models.normalization import is_pretrained
-from leitnerskl.models.pretrained.freezing import Freezing, find_layers, freeze_backbone
+from leitnerskl.models.pretrained.adaptation import (
+    Freezing,
+    get_adaptation,
+    update_adaptation,
+)
+from leitnerskl.models.pretrained.freezing import find_layers, freeze_backbone
 from leitnerskl.models.pretrained.layers import get_head_parameters
 from leitnerskl.models.pretrained.probe import fit_probe
 from leitnerskl.tasks.base import Task
-from leitnerskl.training.config import TrainingConfig
 from leitnerskl.training.rng import preserve_global_rngs
 lazy from leitnerskl.models.pretrained import loading, resolution
 
@@ -117,14 +122,13 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
         self._prepare_head(loaded, task, samples)
         decoder, augment = self._fit_decoder(samples), bool(self.augment)
         preprocessor = ImagePreprocessor("float32", processor, augment, decoder, self.resize_mode)
-        model, module.config.has_probe_head = Model(module, preprocessor), False
+        model = Model(module, preprocessor)
         is_default = is_auto(self.freeze_layers) and is_auto(self.lr) and self.peft_config is None
         if is_default and task.has_classes and not has_kept_head and is_pretrained(module):
             samples = replace(samples, source=model.preprocessor.transform(samples.source.X))
-            module.config.has_probe_head = fit_probe(
-                module.to(resolve_placement(self.device).device), samples
-            )
-        if module.config.has_probe_head:
+            device = resolve_placement(self.device).device
+            update_adaptation(module, has_probe_head=fit_probe(module.to(device), samples))
+        if get_adaptation(module).has_probe_head:
             head = set(get_head_parameters(module).values())
             for parameter in set(module.parameters()) - head:
                 parameter.requires_grad_(False)
@@ -155,17 +159,16 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
         processor = preprocessor.processor
         if state["resize_mode"] != preprocessor.resize_mode:
             module, processor, *_ = self._load_model(job.task, state["resize_mode"])
-            module.config.has_probe_head = False
             self._prepare_backbone(self._wrap_model(module, processor, state))
         is_frozen = 0 < job.config.freeze_layers == len(find_layers(module))
-        module.config.has_probe_head = is_auto(self.freeze_layers) and is_frozen
+        update_adaptation(module, has_probe_head=is_auto(self.freeze_layers) and is_frozen)
         return self._wrap_model(module, processor, state)
 
     def _copy_model(self, samples: SampleSet) -> Model:
         model = super()._copy_model(samples)
         module: Any = model.module
-        if module.config.has_probe_head:  # The probe says nothing about further samples.
-            module.config.has_probe_head = False
+        if get_adaptation(module).has_probe_head:  # The probe says nothing about further samples.
+            update_adaptation(module, has_probe_head=False)
             freeze_backbone(module, self._resolve_freezing(model))
         return model
 
@@ -173,7 +176,7 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
     def _prepare_training(self, job: TrainingJob) -> Iterator[None]:
         module: Any = job.model.module
         with ExitStack() as stack:
-            if module.config.has_probe_head:  # Batch statistics would change the probe's features.
+            if get_adaptation(module).has_probe_head:  # Batch statistics would change its input.
                 stack.enter_context(module.register_forward_pre_hook(_set_eval_mode))
             yield
         cast(ImagePreprocessor, job.model.preprocessor).decoder.pending_bit_depth = None
@@ -184,7 +187,8 @@ class ScheduledImageClassifier(BasePretrainedClassifier):
 
     def _resolve_freezing(self, model: Model) -> Freezing:
         module: Any = model.module
-        n_layers = len(find_layers(module)) if module.config.has_probe_head else self.freeze_layers
+        is_probe = get_adaptation(module).has_probe_head
+        n_layers = len(find_layers(module)) if is_probe else self.freeze_layers
         return resolve_freezing(module, "auto", n_layers, self._is_pretrained)
 
     def _resolve_defaults(self, context: FitContext, model: Model) -> TrainingConfig:

@@ -38,18 +38,19 @@ from leitnerskl.data.tables import (
     validate_table,
 )
 from leitnerskl.data.tabular import TabularPreprocessor, TabularSource
-from leitnerskl.estimators.base import BaseScheduledEstimator, Stage
+from leitnerskl.estimators.base import BaseScheduledEstimator
 from leitnerskl.estimators.classifier import BaseScheduledClassifier
-from leitnerskl.estimators.defaults import FitContext, resolve_mlp_config
-from leitnerskl.estimators.fit_data import FitData, validate_groups
-from leitnerskl.estimators.job import Model, TrainingJob
 from leitnerskl.estimators.regressor import BaseScheduledRegressor
-from leitnerskl.estimators.released_tables import describe_released_tables, restore_released_tables
+from leitnerskl.fitting.config import TrainingConfig
+from leitnerskl.fitting.defaults import FitContext, resolve_mlp_config
+from leitnerskl.fitting.fit_data import FitData, validate_groups
+from leitnerskl.fitting.job import Model, TrainingJob
+from leitnerskl.fitting.procedure import Stage
+from leitnerskl.fitting.released_tables import describe_released_tables, restore_released_tables
 from leitnerskl.models.mlp import ACTIVATIONS, MLP, initialize_weights
 from leitnerskl.models.module_copy import copy_modules
 from leitnerskl.tasks.base import Task
 from leitnerskl.tasks.regression import RegressionTask
-from leitnerskl.training.config import TrainingConfig
 
 MAX_WEIGHTS = 10**9
 MAX_LAYERS = 100

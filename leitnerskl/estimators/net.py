@@ -34,16 +34,16 @@ from leitnerskl.data.sources import (
 from leitnerskl.data.tables import convert_numeric_table
 from leitnerskl.estimators.base import BaseScheduledEstimator
 from leitnerskl.estimators.classifier import BaseScheduledClassifier
-from leitnerskl.estimators.defaults import FitContext, resolve_net_config
-from leitnerskl.estimators.fit_data import FitData
-from leitnerskl.estimators.job import Model
 from leitnerskl.estimators.params import is_module
 from leitnerskl.estimators.regressor import BaseScheduledRegressor
+from leitnerskl.fitting.config import TrainingConfig
+from leitnerskl.fitting.defaults import FitContext, resolve_net_config
+from leitnerskl.fitting.fit_data import FitData
+from leitnerskl.fitting.job import Model
 from leitnerskl.models.inputs import has_embedding, is_double, is_lazy, probe_input_dtype
 from leitnerskl.models.module_copy import copy_modules, copy_to_cpu
 from leitnerskl.models.normalization import find_head_parameters
 from leitnerskl.tasks.base import Task
-from leitnerskl.training.config import TrainingConfig
 from leitnerskl.training.rng import preserve_global_rngs
 
 PREFIX = "module__"

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
-from skorch.callbacks import Callback
 
 from leitnerskl._checks import check_flag, check_integer, check_number, check_option, is_auto
 from leitnerskl._types import State
 from leitnerskl.callbacks.lr_schedule import LR_SCHEDULES
-from leitnerskl.estimators.user_callbacks import (
+from leitnerskl.fitting.params import FitParams
+from leitnerskl.fitting.user_callbacks import (
     copy_named_callbacks,
     merge_callback_params,
     validate_callbacks,
@@ -24,7 +24,6 @@ from leitnerskl.models.module_copy import copy_modules, copy_to_cpu, get_hooked_
 from leitnerskl.schedules.registry import (
     PREFIX,
     SCHEDULES,
-    ScheduleSpec,
     build_schedule,
     merge_schedule_params,
 )
@@ -118,31 +117,8 @@ net_ : skorch.NeuralNet
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class SharedParams(BaseEstimator):
-    """Stores and checks the shared parameters, and resolves nested names."""
-
-    data_schedule: ScheduleSpec = "leitner"
-    max_epochs: int | None = None
-    max_passes: float | None = None
-    batch_size: int | str = "auto"
-    gradient_accumulation_steps: int = 1
-    lr: float | str = "auto"
-    lr_schedule: str | Callable[[float], float] | None = "auto"
-    optimizer: str | Callable[..., torch.optim.Optimizer] = "auto"
-    weight_decay: float | str = "auto"
-    criterion: torch.nn.Module | type[torch.nn.Module] | None = None
-    early_stopping: bool = False
-    scoring: str | Callable[..., float] | None = "loss"
-    validation_fraction: float | None = None
-    patience: int = 5
-    warm_start: bool = False
-    callbacks: list[Callback | tuple[str, Callback]] | None = None
-    device: str | torch.device = "auto"
-    mixed_precision: bool | str = "auto"
-    num_workers: int = 0
-    checkpoint_dir: str | os.PathLike[str] | None = None
-    verbose: bool | int = False
-    random_state: int | np.random.RandomState | None = None
+class SharedParams(FitParams):
+    """Documents and checks the shared parameters, and resolves nested names."""
 
     _unpickled_hooks: Collection[str] = field(default=(), init=False)
 

@@ -12,13 +12,17 @@ from leitnerskl._checks import check_flag, check_integer, is_auto
 from leitnerskl._types import State
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.estimators.classifier import BaseScheduledClassifier
-from leitnerskl.estimators.defaults import FitContext
-from leitnerskl.estimators.job import Model
+from leitnerskl.fitting.config import TrainingConfig
+from leitnerskl.fitting.defaults import FitContext
+from leitnerskl.fitting.job import Model
 from leitnerskl.models.normalization import is_pretrained
-from leitnerskl.models.pretrained.freezing import Freezing, freeze_backbone
+from leitnerskl.models.pretrained.adaptation import (
+    Freezing,
+    get_adaptation,
+)
+from leitnerskl.models.pretrained.freezing import freeze_backbone
 from leitnerskl.models.pretrained.layers import find_output_layers, get_head_parameters
 from leitnerskl.tasks.base import Task
-from leitnerskl.training.config import TrainingConfig
 lazy from leitnerskl.models.pretrained import adapters, loading
 
 
@@ -63,6 +67,10 @@ class BasePretrainedClassifier(BaseScheduledClassifier):
     def _resolve_defaults(self, context: FitContext, model: Model) -> TrainingConfig:
         """Return the config, but for the parameters of this class."""
 
+    def _get_unset_layer(self, model: Model) -> Any:
+        """Return the layer of `model` whose weights are set only when training begins, if any."""
+        return None
+
     def _check_params(self) -> None:
         super()._check_params()
         model = self.model
@@ -99,10 +107,8 @@ class BasePretrainedClassifier(BaseScheduledClassifier):
     def _copy_model(self, samples: SampleSet) -> Model:
         module = super()._copy_model(samples).module
         model = self._wrap_model(module, self._processor, self.net_.preprocessor.get_state())
-        config = self.config_
-        # Unless these have changed, what a callback froze stays frozen.
-        freezing = self._resolve_freezing(model)
-        if not config or freezing != (config.freeze_embeddings, config.freeze_layers):
+        # Unless the parameters for freezing have changed, what a callback froze stays frozen.
+        if (freezing := self._resolve_freezing(model)) != get_adaptation(module).freezing:
             freeze_backbone(module, freezing)
         return model
 

@@ -12,16 +12,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from leitnerskl._checks import check_flag, check_integer, is_auto
-from leitnerskl._migrations.checkpoints_0_5 import migrate_text_model
+from leitnerskl._migrations.checkpoints_0_5 import load_released_text_model
 from leitnerskl._migrations.embeddings import restrict_embeddings
 from leitnerskl._types import State
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.text import TextPreprocessor, TextSource, validate_texts
-from leitnerskl.estimators.defaults import FitContext, resolve_freezing, resolve_text_config
-from leitnerskl.estimators.job import Model, TrainingJob
 from leitnerskl.estimators.pretrained import BasePretrainedClassifier
+from leitnerskl.fitting.config import TrainingConfig
+from leitnerskl.fitting.defaults import FitContext, resolve_freezing, resolve_text_config
+from leitnerskl.fitting.job import Model, TrainingJob
 from leitnerskl.models.pretrained import pooling
-from leitnerskl.models.pretrained.freezing import Freezing
+from leitnerskl.models.pretrained.adaptation import (
+    Freezing,
+    get_adaptation,
+    update_adaptation,
+)
+from leitnerskl.models.pretrained.freezing import freeze_backbone
 from leitnerskl.models.pretrained.layers import (
     disable_dropout,
     get_layout,
@@ -29,7 +35,6 @@ from leitnerskl.models.pretrained.layers import (
     skip_unpooled_tokens,
 )
 from leitnerskl.tasks.base import Task
-from leitnerskl.training.config import TrainingConfig
 lazy from leitnerskl.models.pretrained import loading
 
 # The texts whose features standardize the head's input.
@@ -132,7 +137,8 @@ class ScheduledTransformerClassifier(BasePretrainedClassifier):
         if has_new_head and (layout := get_layout(module)) and get_pooling_layer(module) is None:
             if not loading.pools_first_token(self.model):
                 pooling.add_mean_pooling(module, layout)
-            pooling.reset_dense_layer(module, layout)
+            # Standardizing rounds by the CPU, so it waits until a checkpoint has been identified.
+            update_adaptation(module, standardizes_features=True, needs_standardization=True)
         return self._prepare_backbone(model)
 
     def _load_model(self, task: Task) -> loading.LoadedModel:
@@ -140,7 +146,15 @@ class ScheduledTransformerClassifier(BasePretrainedClassifier):
         return loading.load_text_model(self.model, self.tokenizer, labels, self.max_length, trust)
 
     def _restore_model(self, job: TrainingJob, saved: State) -> Model:
-        return migrate_text_model(job, saved)
+        if (model := load_released_text_model(job, saved)) is None:
+            return job.model
+        config = job.config
+        freeze_backbone(model.module, Freezing(config.freeze_embeddings, config.freeze_layers))
+        return model
+
+    def _get_unset_layer(self, model: Model) -> Any:
+        is_unset = get_adaptation(model.module).needs_standardization
+        return pooling.get_dense_layer(model.module) if is_unset else None
 
     def _wrap_model(self, module: Any, processor: Any, state: State) -> Model:
         return Model(module, TextPreprocessor(processor=processor))
@@ -169,7 +183,7 @@ class ScheduledTransformerClassifier(BasePretrainedClassifier):
     @contextmanager
     def _prepare_training(self, job: TrainingJob) -> Iterator[None]:
         module = job.model.module
-        if pooling.needs_calibration(module):
+        if get_adaptation(module).needs_standardization:
             indices = np.linspace(0, len(job.training) - 1, N_CALIBRATION_TEXTS).astype(np.intp)
             pooling.standardize_features(module, cast(State, job.training.get_inputs(indices)))
         with ExitStack() as stack:

@@ -11,8 +11,8 @@ lazy from matplotlib.axes import Axes
 
 from leitnerskl._checks import check_option
 from leitnerskl.inspection.costs import compute_cumulative_costs, get_final_estimator
+from leitnerskl.integrations.mixin import DataScheduleMixin
 from leitnerskl.schedules.registry import SCHEDULES
-from leitnerskl.training.mixin import DataScheduleMixin
 lazy from leitnerskl.inspection import drawing
 
 KINDS = ("rows", "boxes", "score", "map")

@@ -33,7 +33,8 @@ def compute_importance_weight(
     interval: Floats, clock: Clock, weighting: Weighting
 ) -> Floats | None:
     """Return the weights of samples that are selected once in `interval` epochs."""
-    # Read at the epoch's end, so that even the shortest fit ends with full weights.
-    ramp = np.interp(clock.progress_after(len(interval)), LATE_RAMP, (0, 1))
-    exponent = {"never": 0, "late": ramp, "always": 1, "damped": 1}[weighting]
+    exponent: float = weighting != "never"
+    if weighting == "late":
+        # Read at the epoch's end, so that even the shortest fit ends with full weights.
+        exponent = np.interp(clock.progress_after(len(interval)), LATE_RAMP, (0, 1))
     return interval**exponent if exponent and (interval > 1).any() else None

@@ -105,8 +105,16 @@ class Task(ABC):
         """Return a batch's `outputs` and `target` as `criterion` takes them."""
 
     @abstractmethod
-    def compute_feedback(self, outputs: torch.Tensor, y: NDArray[Any], indices: Indices) -> Answers:
-        """Return what a schedule learns from the outputs for the samples `indices`."""
+    def summarize_outputs(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+        """Return the columns that `build_feedback` needs, without waiting for the device."""
+
+    @abstractmethod
+    def build_feedback(self, indices: Indices, *columns: NDArray[Any]) -> Answers:
+        """Return what a schedule learns about the samples `indices`."""
+
+    def compute_feedback(self, outputs: Tensor, y: NDArray[Any], indices: Indices) -> Answers:
+        columns = self.summarize_outputs(outputs, torch.tensor(y, device=outputs.device))
+        return self.build_feedback(indices, *(each.numpy(force=True) for each in columns))
 
     @abstractmethod
     def compute_metrics(
@@ -123,10 +131,12 @@ class Task(ABC):
         """Return the predictions, in the form of the user's y."""
 
 
-def check_logits(outputs: Tensor) -> None:
+def check_logits(outputs: Tensor, allows_log_softmax: bool = False) -> None:
     """Raise if the last operation that computed `outputs` is a sigmoid or a softmax."""
     node: Any = outputs.grad_fn
     while type(node).__name__.startswith(RESHAPING_NODES):
         node = node.next_functions[0][0]
-    if type(node).__name__.startswith(("Sigmoid", "Softmax", "LogSoftmax")):
+    name = type(node).__name__
+    is_log_softmax = name.startswith("LogSoftmax")
+    if name.startswith(("Sigmoid", "Softmax")) or (is_log_softmax and not allows_log_softmax):
         raise ValueError("The module must return logits, but it ends in sigmoid or softmax.")

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import nn
 
 from leitnerskl._types import Floats, Indices
-from leitnerskl.data.batch import BatchWeight
 from leitnerskl.schedules.base import Answers, TrainingSet
 from leitnerskl.tasks.base import MAX_TARGET_COLUMNS, Task, check_logits
 
@@ -96,19 +95,16 @@ class MulticlassTask(Task):
         logits = _expand_logits(outputs.float())
         return logits.T.softmax(dim=0).T if logits.shape[1] < SIMD_WIDTH else logits.softmax(dim=1)
 
-    def compute_feedback(self, outputs: torch.Tensor, y: NDArray[Any], indices: Indices) -> Answers:
-        proba = self.compute_probabilities(outputs)
-        labels = torch.tensor(y[:, None], dtype=torch.long, device=proba.device)
+    def summarize_outputs(
+        self, outputs: torch.Tensor, target: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        proba, labels = self.compute_probabilities(outputs), target.long()[:, None]
         confidence = proba.gather(1, labels).ravel()
         top_other = proba.scatter_(1, labels, -1).max(dim=1)
-        columns = confidence, top_other.indices, top_other.values
-        return Answers(indices, *(column.numpy(force=True) for column in columns))
+        return confidence, top_other.indices, top_other.values
 
-    def compute_damped_weight(self, outputs: torch.Tensor, weight: BatchWeight) -> torch.Tensor:
-        """Evaluate a damped `weight` at the current outputs."""
-        assert weight.slope is not None and weight.predicted_class is not None
-        probability = self.compute_probabilities(outputs).gather(1, weight.predicted_class)
-        return torch.addcmul(weight.value, weight.slope, probability).reciprocal_()
+    def build_feedback(self, indices: Indices, *columns: NDArray[Any]) -> Answers:
+        return Answers(indices, *columns)
 
     def compute_metrics(
         self, outputs: torch.Tensor, y: NDArray[Any], weight: Floats | None
@@ -135,8 +131,29 @@ class MulticlassTask(Task):
         return torch.from_numpy(_expand_logits(outputs)).log_softmax(1).numpy()
 
 
+class ClassIndexTask(MulticlassTask):
+    """The task of a user's own loop: y indexes the logits, of which there may be more."""
+
+    def check_outputs(self, outputs: torch.Tensor, n_samples: int) -> None:
+        self.check_shape(outputs, n_samples)
+        check_logits(outputs, allows_log_softmax=True)
+
+    def check_shape(self, outputs: torch.Tensor, n_samples: int) -> None:
+        n_columns = outputs.shape[1] if outputs.ndim > 1 else 1
+        is_table = outputs.shape[:1] == (n_samples,) and outputs.numel() == n_samples * n_columns
+        if not is_table or max(n_columns, 2) < self.n_outputs:
+            raise ValueError(
+                f"A data schedule needs one output for each sample and class, which is shape "
+                f"{(n_samples, self.n_outputs)} for this batch; got {tuple(outputs.shape)}. "
+                "Integers in y are read as class indices; regression needs floats."
+            )
+
+    def compute_probabilities(self, outputs: torch.Tensor) -> torch.Tensor:
+        return super().compute_probabilities(outputs.flatten(1) if outputs.ndim > 2 else outputs)
+
+
 @dataclass(eq=False)
-class SkorchClassificationTask(MulticlassTask):
+class SkorchClassificationTask(ClassIndexTask):
     """The task of a user's skorch net: logits or probabilities, with one column if binary."""
 
     criterion: object = None
@@ -144,15 +161,9 @@ class SkorchClassificationTask(MulticlassTask):
     is_probability: bool = field(init=False, default=True)
 
     def check_outputs(self, outputs: torch.Tensor, n_samples: int) -> None:
-        n_columns = outputs.shape[1] if outputs.ndim > 1 else 1
-        is_table = outputs.shape[:1] == (n_samples,) and outputs.numel() == n_samples * n_columns
-        if not is_table or max(n_columns, 2) < self.n_outputs:
-            raise ValueError(
-                f"A data schedule needs one output for each sample and class, which is shape "
-                f"{(n_samples, self.n_outputs)} for this batch; got {tuple(outputs.shape)}."
-            )
+        self.check_shape(outputs, n_samples)
         table = outputs.detach().float().reshape(n_samples, -1)
-        if n_columns > 1:
+        if table.shape[1] > 1:
             self.is_probability &= _is_distribution(table)
         else:
             is_in_range = bool(((table >= 0) & (table <= 1)).all())

@@ -21,6 +21,7 @@ class RegressionTask(VectorTask):
     """A prediction is ``shift + scale * output``. The scale of a constant target is zero."""
 
     estimator_type, default_scoring = "regressor", "r2"
+    shape_advice = " y is read as regression targets; classes need integers and a classifier."
 
     shift: Floats
     scale: Floats

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ class VectorTask(Task):
     """Targets have a column for each output. Feedback is the error relative to a constant's."""
 
     has_classes = False
+    # It ends the error for outputs of another shape.
+    shape_advice: ClassVar[str] = ""
 
     # The names of y's columns, if it had any.
     names: list[str] | None = None
@@ -60,6 +62,7 @@ class VectorTask(Task):
             raise ValueError(
                 f"The module must return one output for each of the {self.n_outputs} targets, "
                 f"which is shape {expected} for this batch; got {tuple(outputs.shape)}."
+                + self.shape_advice
             )
 
     def adapt_to_criterion(
@@ -67,9 +70,15 @@ class VectorTask(Task):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         return outputs, target.to(outputs.dtype).view_as(outputs)
 
-    def compute_feedback(self, outputs: torch.Tensor, y: NDArray[Any], indices: Indices) -> Answers:
-        means = self.compute_means(outputs).numpy(force=True)
-        error = np.linalg.norm(means - y.reshape(means.shape), axis=1) / self.constant_error
+    def summarize_outputs(
+        self, outputs: torch.Tensor, target: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        means = self.compute_means(outputs)
+        target = target.float() if target.dtype == torch.bool else target
+        return ((means - target.reshape(means.shape)).square().sum(dim=1),)
+
+    def build_feedback(self, indices: Indices, *columns: NDArray[Any]) -> Answers:
+        error = np.sqrt(columns[0]) / self.constant_error
         error = error.clip(1 / MAX_RELATIVE_ERROR, MAX_RELATIVE_ERROR).astype(np.float32)
         return Answers(indices, 1 / (1 + error), np.zeros_like(indices), error / (1 + error))
 

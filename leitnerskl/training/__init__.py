@@ -1,1 +1,1 @@
-"""The training state, and the skorch callback, mixin and net that drive it."""
+"""The skorch net inside the estimators: its step, loaders and devices."""

@@ -8,53 +8,56 @@ whether it divides by the batch size, by the sum of class weights or not at all.
 import torch
 
 from leitnerskl.data.batch import Batch
-from leitnerskl.schedules.clock import MIN_EPOCH_SIZE
-from leitnerskl.training.criterion import CriterionNet
-from leitnerskl.training.outputs import (
+from leitnerskl.sampling.outputs import (
     Outputs,
     concatenate_outputs,
-    gather_outputs,
     has_sample_rows,
     select_outputs,
 )
+from leitnerskl.schedules.clock import MIN_EPOCH_SIZE
+from leitnerskl.training.criterion import CriterionNet
 
 # The criterion is verified in each epoch's first steps. In step 0, all outputs may be equal.
 N_VERIFIED_STEPS = 2
 
 
 def accumulate_gradients(
-    net: CriterionNet, batch: Batch, target: torch.Tensor, n_parts: int
+    net: CriterionNet, batch: Batch, n_parts: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Backpropagate this rank's `batch` in micro-batches, and return the loss and predictions.
 
-    `target` and the loss are those of all ranks.
+    The loss is that of all ranks.
     """
-    state, size = net.training_state_, len(batch.sample_indices)
-    shard = state.group.get_shard(len(target))
+    epoch, size = net.training_state_.epoch, len(batch.sample_indices)
+    (target,) = epoch.gather_batch((batch.target,))
+    shard = epoch.group.get_shard(len(target))
     # The gradients are averaged over the ranks afterwards.
-    scale = 1 if size == len(target) else state.group.size
+    scale = 1 if size == len(target) else epoch.group.size
     parts, gradients = [], []
     for positions in torch.arange(size).tensor_split(max(1, min(n_parts, size // MIN_EPOCH_SIZE))):
-        part = state.batch = batch.select(positions)
-        outputs = net.prepare_outputs(net.infer(part.inputs), part.target, training=True)
+        rows = slice(int(positions[0]), int(positions[-1]) + 1)
+        part = batch.select(rows)
+        y_pred = net.infer(part.inputs)
+        net.weight_outputs(y_pred, rows)
+        outputs = net.select_criterion_inputs(y_pred, part.target)
         if not all(isinstance(each, torch.Tensor) for each in outputs):
             raise _build_error(net, "takes outputs that are not tensors")
-        part_gradients = _compute_gradients(net, outputs, target, shard.start + int(positions[0]))
+        part_gradients = _compute_gradients(net, outputs, target, shard.start + rows.start)
         pairs = zip(outputs, part_gradients, strict=True)
         trained = {output: scale * gradient for output, gradient in pairs if output.requires_grad}
         torch.autograd.backward(list(trained), list(trained.values()))
         parts.append(tuple(each.detach() for each in outputs))
         gradients.append(part_gradients[0])
-    state.batch, outputs = batch, concatenate_outputs(parts)
+    outputs = concatenate_outputs(parts)
 
-    predictions, *others = gather_outputs(state.group, outputs, len(target))
+    predictions, *others = epoch.gather_batch(outputs)
     predictions = predictions.detach().requires_grad_()
     loss = net.compute_loss((predictions, *others), target)
     loss.backward()  # It reaches the criterion's own parameters.
-    if state.step < N_VERIFIED_STEPS:
+    if epoch.step < N_VERIFIED_STEPS:
         expected = predictions.grad[shard]
         is_exact = not (torch.cat(gradients) - expected).norm() > 1e-3 * expected.norm()
-        if not all(state.group.gather(is_exact)):
+        if not all(epoch.group.gather(is_exact)):
             raise _build_error(net, "is not a sum or mean of a term for each sample")
     return loss, outputs[0]
 

@@ -9,9 +9,9 @@ import torch
 from leitnerskl._types import Floats
 from leitnerskl.models.inputs import is_double
 from leitnerskl.models.module_copy import copy_modules
-from leitnerskl.training.feedback import get_predictions
+from leitnerskl.sampling.epoch import ALL_ROWS
+from leitnerskl.sampling.outputs import Outputs, get_predictions, select_outputs
 from leitnerskl.training.inference import InferenceNet
-from leitnerskl.training.outputs import Outputs, select_outputs
 from leitnerskl.training.rng import preserve_global_rngs
 
 
@@ -35,15 +35,20 @@ class CriterionNet(InferenceNet):
 
     def get_loss(self, y_pred: Any, y_true: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
         target = torch.as_tensor(y_true, device=self.device)
-        outputs = self.prepare_outputs(y_pred, target, kwargs.get("training", False))
-        return self.compute_loss(outputs, target)
+        if kwargs.get("training") and self.training_state_ is not None:
+            self.weight_outputs(y_pred)
+        return self.compute_loss(self.select_criterion_inputs(y_pred, target), target)
 
-    def prepare_outputs(self, y_pred: Any, target: torch.Tensor, training: bool) -> Outputs:
-        """Return the outputs that the criterion takes, in training with the samples' weights."""
+    def weight_outputs(self, y_pred: Any, rows: slice = ALL_ROWS) -> None:
+        """Check the outputs for `rows` of a training batch, and apply the samples' weights."""
+        predictions, epoch = get_predictions(y_pred), self.training_state_.epoch
+        if epoch.is_in_step:
+            epoch.check_outputs(predictions, rows)
+            epoch.weight_gradient(predictions, rows)
+
+    def select_criterion_inputs(self, y_pred: Any, target: torch.Tensor) -> Outputs:
+        """Return the outputs that the criterion takes: all, or only the predictions."""
         predictions = get_predictions(y_pred)
-        if training and (state := self.training_state_) is not None:
-            state.check_outputs(predictions)
-            state.apply_weight(predictions)
         if self.criterion_takes_tuple_ is None:
             self._probe_criterion(y_pred, target)
         return (

@@ -1,9 +1,8 @@
-"""Moving samples to a device, and what its memory allows."""
+"""What a device's memory allows."""
 
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
@@ -11,15 +10,6 @@ import torch
 RESIDENT_FRACTION, MAX_RESIDENT_BYTES = 0.25, 2**22
 # A prediction batch is this many times the CPU's on a GPU with that many times these bytes.
 MAX_BATCH_FACTOR, BYTES_PER_BATCH_FACTOR = 16, 2**31
-
-
-def move_to_device(values: Any, device: torch.device) -> Any:
-    """Return a tensor, or a dict of them, on `device`. The copy overlaps a GPU's queued work."""
-    if isinstance(values, dict):
-        return {name: move_to_device(each, device) for name, each in values.items()}
-    if device.type == "cuda" and values.is_cpu and not values.is_sparse:
-        return values.pin_memory().to(device, non_blocking=True)
-    return values.to(device)
 
 
 def get_resident_budget(device: torch.device) -> int:

@@ -11,11 +11,11 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from leitnerskl._types import Indices
-from leitnerskl.data.batch import Batch
+from leitnerskl.data.batch import Batch, move_to_device
 from leitnerskl.data.batching import iter_prediction_batches
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import DatasetArray
-from leitnerskl.training.devices import get_resident_budget, move_to_device
+from leitnerskl.training.devices import get_resident_budget
 from leitnerskl.training.rng import seed_global_rngs
 
 # A fork starts at once, and works for a class from a notebook and in a script with no main guard.

@@ -1,6 +1,6 @@
 """The training loop of the skorch net inside the estimators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -11,12 +11,11 @@ from leitnerskl._types import State
 from leitnerskl.data.batch import Batch
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.models.normalization import freeze_statistics
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
 from leitnerskl.training.accumulation import accumulate_gradients
 from leitnerskl.training.data_parallel import DataParallelNet
 from leitnerskl.training.loader import BatchLoader, ResidentLoader, can_be_resident
-from leitnerskl.training.mixin import PlannedBatches
-from leitnerskl.training.outputs import gather_outputs
-from leitnerskl.training.state import TrainingState
+from leitnerskl.training.sampler_net import CALLBACK_NAME, PlannedBatches
 from leitnerskl.training.step_records import PendingRecord, get_batch_records, read_losses
 
 # Losses are read from the device this often, and at the end of an epoch.
@@ -29,10 +28,17 @@ class ScheduledNet(DataParallelNet):
     history: History
     gradient_accumulation_steps = 1
     freezes_statistics = True
+    # Whether further calls follow, which the sampler's clock does not cover.
+    is_partial_fit = False
+    # The training losses that were read from the device in the current step. Usually none are.
+    new_losses_: Sequence[float] = ()
 
-    def run_training(self, samples: SampleSet, state: TrainingState) -> None:
+    def run_training(
+        self, samples: SampleSet, sampler: ScheduledBatchSampler, schedule_callback: Callback
+    ) -> None:
         """Run skorch's loop. Unlike ``partial_fit``, this lets Ctrl-C reach the caller."""
-        self.training_state_ = state
+        self.training_state_ = sampler
+        self._install_schedule_callback(CALLBACK_NAME, schedule_callback)
         try:
             self.cast_criterion()
             self._broadcast_model()
@@ -47,6 +53,7 @@ class ScheduledNet(DataParallelNet):
             self.notify("on_train_end", X=samples, y=None)
             self.history = history
         finally:
+            self.batch_ = None
             self._release_data()
 
     def get_default_callbacks(self) -> list[tuple[str, Callback]]:
@@ -85,41 +92,41 @@ class ScheduledNet(DataParallelNet):
         """Run skorch's epoch, but without reading each loss, which would wait for the device."""
         if iterator is None:
             return
-        state, records = self.training_state_, get_batch_records(self.history)
+        epoch, records = self.training_state_.epoch, get_batch_records(self.history)
         key, n_batches, losses = f"{prefix}_loss", len(iterator), []
         for count, batch in enumerate(iterator, start=1):
+            self.batch_ = batch
             self.notify("on_batch_begin", batch=batch, training=training)
             step = step_fn(batch)
             losses.append(step["loss"].detach())
-            size = state.plan.get_batch_size(state.step) if training else len(batch.sample_indices)
+            size = epoch.batch_size if training else len(batch.sample_indices)
             records[-1].update({key: losses[-1], f"{prefix}_batch_size": size})
             is_due = count == n_batches or len(losses) == STEPS_PER_READ
-            state.new_losses = read_losses(records, key, losses) if is_due else []
+            self.new_losses_ = read_losses(records, key, losses) if is_due else []
             self.notify("on_batch_end", batch=batch, training=training, **step)
+        self.batch_ = None
         self.history.record(f"{prefix}_batch_count", n_batches)
         if training:  # Batch normalization has seen other samples on each rank.
-            state.group.broadcast_tensors(self.module_.buffers())
+            epoch.group.broadcast_tensors(self.module_.buffers())
 
     def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
-        state = self.training_state_
+        epoch = self.training_state_.epoch
         # skorch would set the mode of every submodule at every step.
-        if not self.module_.training or not state.step:
+        if not self.module_.training or not epoch.step:
             self.module_.train()
             self.criterion_.train()
             if self.freezes_statistics:
                 freeze_statistics(self.module_)
-        target = self._get_whole_target(batch)
         if (n_parts := self.gradient_accumulation_steps) > 1:
-            loss, y_pred = accumulate_gradients(self, batch, target, n_parts)
+            loss, y_pred = accumulate_gradients(self, batch, n_parts)
         else:
             y_pred = self.infer(batch.inputs)
-            outputs = self.prepare_outputs(y_pred, batch.target, training=True)
-            if state.group.size > 1:  # The criterion sees the whole batch, as in one process.
-                outputs = gather_outputs(state.group, outputs, len(target))
-            loss = self.compute_loss(outputs, target)
+            self.weight_outputs(y_pred)
+            outputs = self.select_criterion_inputs(y_pred, batch.target)
+            loss = self.compute_loss(*self._gather_batch(outputs, batch.target))
             loss.backward()
-        if state.group.size > 1:
-            state.group.average_gradients(each for _, each in self.get_all_learnable_params())
+        if epoch.group.size > 1:
+            epoch.group.average_gradients(each for _, each in self.get_all_learnable_params())
         return {"loss": loss, "y_pred": y_pred}
 
     def __getstate__(self) -> State:

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from leitnerskl.data.batching import iter_prediction_batches, split_training_batches
+from leitnerskl.data.batching import iter_prediction_batches
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import ArraySource
+from leitnerskl.sampling.epoch_plan import split_training_batches
 from leitnerskl.training.loader import BatchLoader
 
 

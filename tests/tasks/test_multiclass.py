@@ -6,7 +6,6 @@ import torch
 from numpy.testing import assert_allclose
 from torch import nn
 
-from leitnerskl.data.batch import BatchWeight
 from leitnerskl.tasks.multiclass import MulticlassTask, SkorchClassificationTask
 
 TASK = MulticlassTask(np.array(["ant", "bee", "cat"]))
@@ -56,12 +55,6 @@ def test_feedback_has_label_probability_and_top_other_class():
     assert feedback.rival.tolist() == [2, 2]
     assert feedback.rival_confidence == pytest.approx([0.375, 0.625])
     assert feedback.correct.tolist() == [True, False]
-
-
-def test_damped_weight_is_inverse_of_linear_function_of_probability():
-    weight = BatchWeight(*map(torch.tensor, ([[4.0], [2.0]], [[-3.0], [-1.0]], [[0], [2]])))
-    actual = TASK.compute_damped_weight(torch.tensor(LOGITS), weight)
-    assert_allclose(actual, [[1 / (4 - 3 * 0.5)], [1 / (2 - 0.625)]], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

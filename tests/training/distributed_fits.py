@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from helpers import build_mlp, build_net, make_blobs
+from plain_loops import AlternatingWeights, PlainLoop, build_trainer
 from released_objects import SAMPLE_DIRECTORY, make_texts
 from skorch import NeuralNetClassifier
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping, Freezer, PrintLog, Unfreezer
@@ -18,7 +20,12 @@ from skorch.hf import AccelerateMixin
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from leitnerskl import DataScheduleMixin, ScheduledMLPRegressor, ScheduledTransformerClassifier
+from leitnerskl import (
+    DataScheduleMixin,
+    ScheduledBatchSampler,
+    ScheduledMLPRegressor,
+    ScheduledTransformerClassifier,
+)
 
 RANK = int(os.environ.get("RANK", 0))
 X, y = make_blobs(601)
@@ -70,6 +77,29 @@ def fit_text():
         SAMPLE_DIRECTORY / "tiny_bert", max_epochs=2, optimizer="sgd", lr=0.01, random_state=0
     )
     return describe_fit(clf.set_params(device="cpu"), *make_texts(101))
+
+
+def fit_plain_loop(batch_size=25, n_samples=601):
+    loop = PlainLoop(X[:n_samples], y[:n_samples], batch_size, random_state=None)
+    loop.train(max_steps=2)
+    # One process saves the state alone, in the middle of an epoch.
+    states = [None if RANK else loop.sampler.state_dict()]
+    if torch.distributed.is_initialized():
+        torch.distributed.broadcast_object_list(states)
+    loop.sampler.load_state_dict(states[0])
+    loop.train()
+    return {"outputs": loop.predict(), "losses": [], "sizes": [loop.sampler.n_passes_]}
+
+
+def fit_trainer():
+    n_processes = int(os.environ.get("WORLD_SIZE", 1))
+    with tempfile.TemporaryDirectory() as directory:
+        # Batches of even size have shards of equal size, whose mean losses the Trainer averages.
+        schedule = AlternatingWeights()
+        trainer = build_trainer(directory, schedule, per_device_train_batch_size=16 // n_processes)
+        trainer.train()
+    outputs = trainer.model.classifier.weight.detach().numpy()
+    return {"outputs": outputs, "losses": [], "sizes": [trainer.state.global_step]}
 
 
 def get_error(fit):
@@ -126,6 +156,7 @@ MISMATCHED_FITS = {
     "differ in X.": lambda: build_mlp().fit(change_one_value(0.5), y),
     "differ in X_val": lambda: build_mlp().fit(X, y, X_val=change_one_value(0.5), y_val=y),
     "in X. Do not": lambda: build_net().fit(TensorDataset(torch.tensor(change_one_value(0.5))), y),
+    "differ in batch_size": lambda: ScheduledBatchSampler(y, 8 + RANK),
     "infinity": lambda: build_mlp().fit(change_one_value(float("inf")), y),
     "differ in lr, X": lambda: fit_mixin(*MIXINS, features=change_one_value(0.5), lr=0.5 + RANK),
 }
@@ -165,6 +196,9 @@ MATCHING_FITS = {
     "text": fit_text,
     "mixin first": partial(fit_mixin, DataScheduleMixin, AccelerateMixin),
     "mixin second": partial(fit_mixin, AccelerateMixin, DataScheduleMixin),
+    "plain loop": fit_plain_loop,
+    "plain loop with batches too small to split": partial(fit_plain_loop, 4, 23),
+    "trainer": fit_trainer,
 }
 
 if __name__ == "__main__":

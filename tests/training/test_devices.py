@@ -10,24 +10,16 @@ from helpers import (
     assert_same_predictions,
     build_mlp,
     build_net,
+    count_tensor_reads,
     make_blobs,
     parametrize_estimators,
 )
 from skorch.callbacks import Callback
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from leitnerskl.training import devices
 
 X, y = make_blobs(2000)
-
-
-class ScalarReadCounter(TorchDispatchMode):
-    n_reads = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.n_reads += function.__name__.startswith(("_local_scalar_dense", "nonzero", "equal"))
-        return function(*args, **kwargs or {})
 
 
 class LossLog(Callback):
@@ -53,16 +45,9 @@ class HugeActivations(nn.Linear):
 
 
 @parametrize_estimators
-def test_reads_of_tensor_values_do_not_grow_with_the_steps(build_estimator, monkeypatch):
+def test_reads_of_tensor_values_do_not_grow_with_the_steps(build_estimator):
     def count_reads(batch_size):
-        with ScalarReadCounter() as counter, monkeypatch.context() as patch:
-            for name in ("tolist", "numpy"):
-
-                def read(*args, method=getattr(torch.Tensor, name), **kwargs):  # noqa: B008
-                    counter.n_reads += 1
-                    return method(*args, **kwargs)
-
-                patch.setattr(torch.Tensor, name, read)
+        with count_tensor_reads() as counter:
             build_estimator(batch_size=batch_size).fit(X, y)
         return counter.n_reads
 
@@ -115,5 +100,12 @@ def test_out_of_memory_names_the_remedies_and_keeps_the_model():
 @pytest.mark.slow
 def test_import_loads_no_optional_or_large_library():
     names = {"pandas", "transformers", "accelerate", "matplotlib", "torchvision"}
-    code = f"import sys, leitnerskl; assert not {names} & sys.modules.keys()"
+    code = f"""
+import sys
+from leitnerskl import ScheduledBatchSampler
+ScheduledBatchSampler([0, 1], 2)
+assert "skorch" not in sys.modules
+from leitnerskl import ScheduledImageClassifier, ScheduledMLPClassifier, compare_schedules
+assert not {names} & sys.modules.keys()
+"""
     subprocess.run([sys.executable, "-c", code], check=True)

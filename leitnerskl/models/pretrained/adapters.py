@@ -4,6 +4,9 @@ import copy
 from typing import Any
 
 from leitnerskl._types import State
+from leitnerskl.models.pretrained.adaptation import (
+    update_adaptation,
+)
 from leitnerskl.models.pretrained.layers import get_head_parameters, get_pooling_layer
 
 try:
@@ -27,7 +30,8 @@ def add_adapters(model: Any, peft_config: object) -> None:
         config.exclude_modules = "|".join([given, *sorted(excluded)])
     else:
         config.exclude_modules = sorted({*excluded, *(given or ())})
-    model.config.fully_trained_modules = list(getattr(config, "modules_to_save", None) or ())
+    modules = tuple(getattr(config, "modules_to_save", None) or ())
+    update_adaptation(model, fully_trained_modules=modules)
     config.modules_to_save = config.task_type = None
     try:
         _inject_adapters(config, model)
@@ -55,8 +59,7 @@ def merge_adapters(model: Any) -> Any:
             raise TypeError("model has a prompt-learning adapter, which cannot be merged.")
         model = model.merge_and_unload()
     _merge_layers(model)
-    for name in ("peft_config", "adapter_parameter_names"):
-        vars(model).pop(name, None)
+    vars(model).pop("peft_config", None)
     return model.requires_grad_(True)
 
 
@@ -81,8 +84,8 @@ def load_adapters(source: str, auto_class: Any, **options: Any) -> Any:
 def _inject_adapters(config: Any, model: Any) -> None:
     """Inject the adapters, and record which parameters peft would train."""
     peft.inject_adapter_in_model(config, model.requires_grad_(True))
-    parameters = model.named_parameters()
-    model.adapter_parameter_names = dict.fromkeys(n for n, p in parameters if p.requires_grad)
+    names = tuple(name for name, each in model.named_parameters() if each.requires_grad)
+    update_adaptation(model, adapter_parameter_names=names)
 
 
 def _merge_layers(module: Any) -> None:

@@ -1,26 +1,26 @@
 """Freezing the embeddings and lower layers of a Hugging Face model of any architecture."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import nn
 
+from leitnerskl.models.pretrained.adaptation import (
+    Freezing,
+    get_adaptation,
+    update_adaptation,
+)
 from leitnerskl.models.pretrained.layers import get_head_parameters, get_pooling_layer
-
-
-class Freezing(NamedTuple):
-    embeddings: bool
-    n_layers: int
 
 
 def freeze_backbone(model: Any, freezing: Freezing) -> None:
     """Unfreeze all parameters but those that `freezing` names, or that adapters stand in for."""
-    model.requires_grad_(True)
+    update_adaptation(model.requires_grad_(True), freezing=freezing)
     if hasattr(model, "peft_config"):
-        head, names = get_head_parameters(model), model.config.fully_trained_modules
+        head, adaptation = get_head_parameters(model), get_adaptation(model)
         for name, parameter in model.named_parameters():
-            is_listed = any(f".{each}." in f".{name}" for each in names)
-            is_adapted = name in model.adapter_parameter_names
+            is_listed = any(f".{each}." in f".{name}" for each in adaptation.fully_trained_modules)
+            is_adapted = name in adaptation.adapter_parameter_names
             parameter.requires_grad_(name in head or is_listed or is_adapted)
     if (pooling := get_pooling_layer(model)) is not None:
         pooling.requires_grad_(False)

@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from leitnerskl.models.pretrained.adaptation import (
+    get_adaptation,
+)
+
 HEAD_INIT_STD = 0.02
 
 
@@ -46,9 +50,7 @@ def get_layout(model: Any) -> Layout | None:
 
 def get_pooling_layer(model: Any) -> nn.Module | None:
     """Return the layer that `add_mean_pooling` appended, if any."""
-    if not getattr(model.config, "has_mean_pooling_layer", False) or not (
-        layout := get_layout(model)
-    ):
+    if not get_adaptation(model).has_pooling_layer or not (layout := get_layout(model)):
         return None
     return model.get_submodule(layout.layers)[-1]
 
@@ -65,7 +67,7 @@ def get_head_parameters(model: Any) -> dict[str, torch.Tensor]:
         head = set(model.parameters()) - set(nn.ModuleList(backbones or [model]).parameters())
     if not head:  # Perceiver's head is within its backbone.
         head = set(nn.ModuleList(_find_label_layers(model)[-1:]).parameters())
-    if getattr(model.config, "has_standardized_features", False) and (layout := get_layout(model)):
+    if get_adaptation(model).standardizes_features and (layout := get_layout(model)):
         head -= set(model.get_submodule(layout.dense).parameters())
     return {name: parameter for name, parameter in model.named_parameters() if parameter in head}
 

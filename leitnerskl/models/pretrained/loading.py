@@ -11,6 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from leitnerskl._migrations.pretrained import pop_released_flags
+from leitnerskl.models.pretrained.adaptation import (
+    Adaptation,
+    Freezing,
+    get_adaptation,
+)
 from leitnerskl.models.pretrained.layers import (
     align_output_layer,
     get_head_parameters,
@@ -39,6 +45,7 @@ AUTO_CLASSES = {
     "text": ("AutoModelForSequenceClassification", "AutoTokenizer"),
     "image": ("AutoModelForImageClassification", "AutoImageProcessor"),
 }
+ARCHITECTURE_KEY = "leitnerskl_architecture"
 # The files of an earlier model that transformers would load in place of a new one's, or on top.
 OVERRIDING_FILES = (
     "adapter_config.json adapter_model.safetensors adapter_model.bin model.safetensors "
@@ -109,7 +116,7 @@ def save_model(model: Any, processor: Any, directory: Location) -> None:
     path = Path(directory).expanduser()
     path.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path) as staging, _silence_logging():
-        _remove_adapters(model).save_pretrained(staging)
+        _save_with_architecture(_remove_adapters(model), staging)
         processor.save_pretrained(staging)
         for name in OVERRIDING_FILES.split():
             Path(path, name).unlink(missing_ok=True)
@@ -130,6 +137,8 @@ def pack_model(model: Any, processor: Any, trust_remote_code: bool) -> dict[str,
     arrays = {id(values): values.numpy(force=True) for values in state.values()}
     weights = {name: arrays[id(values)] for name, values in state.items()}
     packed = {"files": files, "weights": weights, "trust_remote_code": trust_remote_code}
+    adaptation = get_adaptation(model)
+    packed["adaptation"] = vars(adaptation) | {"freezing": tuple(adaptation.freezing or ())}
     if hasattr(model, "peft_config"):
         packed["peft_config"] = adapters.pack_adapters(model)
     return packed
@@ -145,7 +154,10 @@ def unpack_model(packed: dict[str, Any], modality: str) -> tuple[Any, Any]:
             Path(directory, name).write_bytes(content)
         processor = processor_class.from_pretrained(directory, **trust)
         config = transformers.AutoConfig.from_pretrained(directory, **trust)
+        fields = pop_released_flags(config) | packed["adaptation"]
         model = model_class.from_config(config, **trust)
+        freezing = Freezing(*fields["freezing"]) if fields["freezing"] else None
+        model.adaptation = Adaptation(**fields | {"freezing": freezing})
         if "peft_config" in packed:
             adapters.unpack_adapters(model, packed["peft_config"])
     model.load_state_dict({name: torch.tensor(array) for name, array in packed["weights"].items()})
@@ -188,13 +200,14 @@ def _load_model(
                         f"model is a {type(source).__name__}, which transformers does not define. "
                         "Use ScheduledNetClassifier, or trust_remote_code for a hub model's class."
                     )
-                source.save_pretrained(model_source := directory)
+                _save_with_architecture(source, model_source := directory)
             if isinstance(processor, str | os.PathLike):
                 processor_source = _get_name(processor)
             elif processor is not None:
                 processor.save_pretrained(processor_source := os.path.join(directory, "processor"))
             processor = processor_class.from_pretrained(processor_source, **trust)
             config = transformers.AutoConfig.from_pretrained(model_source, **trust)
+            saved = pop_released_flags(config) | vars(config).pop(ARCHITECTURE_KEY, {})
             output_indices = _match_labels(config, labels)
             has_placeholders = all(each.startswith("LABEL_") for each in config.id2label.values())
             _update_config(config, processor if modality == "text" else None, labels)
@@ -211,6 +224,9 @@ def _load_model(
             f"model={name!r} cannot be loaded: it is not a model directory, and the Hugging "
             f"Face hub does not list it or cannot be reached over the network. {error}"
         ) from error
+    model.adaptation = Adaptation(
+        **{k: bool(saved.get(k)) for k in Adaptation().get_architecture()}
+    )
     _warn_of_missing_parameters(model, loading_info, name)
     align_output_layer(model, output_indices)
     has_new_head = bool(get_head_parameters(model).keys() & set(loading_info["missing_keys"]))
@@ -219,6 +235,15 @@ def _load_model(
         _copy_frozen_flags(source, model)
     is_kept = output_indices is not None
     return LoadedModel(model, processor, has_new_head and not is_kept, is_kept)
+
+
+def _save_with_architecture(model: Any, directory: str) -> None:
+    """Save `model`, with the entry in config.json from which `_load_model` restores its own."""
+    model.save_pretrained(directory)
+    if any((architecture := get_adaptation(model).get_architecture()).values()):
+        path = Path(directory, "config.json")
+        config = json.loads(path.read_text("utf-8")) | {ARCHITECTURE_KEY: architecture}
+        path.write_text(json.dumps(config, indent=2), "utf-8")
 
 
 def _get_name(source: Any) -> str:

@@ -11,6 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from leitnerskl.models.pretrained.adaptation import (
+    update_adaptation,
+)
 from leitnerskl.models.pretrained.layers import LAYOUTS, Layout
 
 # The mean outweighs the residual connection by this factor, which float16 can still hold.
@@ -20,7 +23,7 @@ FEATURE_RMS = 0.5
 
 
 def add_mean_pooling(model: Any, layout: Layout) -> None:
-    """Append the pooling layer, and record that in the config."""
+    """Append the pooling layer."""
     layers = model.get_submodule(layout.layers)
     layer = copy.deepcopy(layers[-1], {id(model.config): model.config}).requires_grad_(False)
     for module in layer.modules():
@@ -32,24 +35,13 @@ def add_mean_pooling(model: Any, layout: Layout) -> None:
     layer.get_submodule(layout.attention_output).weight.fill_diagonal_(1)
     layers.append(layer)
     model.config.num_hidden_layers += 1
-    model.config.has_mean_pooling_layer = True
-
-
-def reset_dense_layer(model: Any, layout: Layout) -> None:
-    """Zero the head's dense layer, until `standardize_features` sets it."""
-    nn.init.zeros_(model.get_submodule(layout.dense).weight)
-    model.config.has_standardized_features = True
-
-
-def needs_calibration(model: Any) -> bool:
-    is_marked = getattr(model.config, "has_standardized_features", False)
-    return is_marked and not _get_dense_layer(model).weight.any()
+    update_adaptation(model, has_pooling_layer=True)
 
 
 @torch.no_grad()
 def standardize_features(model: Any, inputs: Mapping[str, torch.Tensor]) -> None:
     """Make the head's dense layer center the features of `inputs`, and scale them."""
-    dense, captured = _get_dense_layer(model), []
+    dense, captured = get_dense_layer(model), []
     with dense.register_forward_pre_hook(lambda _, args: captured.extend(args)):
         model.eval()(**inputs)
     # One pseudo-sample at zero keeps the scale finite.
@@ -58,7 +50,8 @@ def standardize_features(model: Any, inputs: Mapping[str, torch.Tensor]) -> None
     gain = FEATURE_RMS / (captured[0] - mean).square().mean().sqrt().clamp(min=0.1)
     dense.weight.zero_().fill_diagonal_(float(gain))
     dense.bias.copy_(-gain * mean)
+    update_adaptation(model, needs_standardization=False)
 
 
-def _get_dense_layer(model: Any) -> Any:
+def get_dense_layer(model: Any) -> Any:
     return model.get_submodule(LAYOUTS[type(model).__name__].dense)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from leitnerskl.sampling import feedback
+from leitnerskl.sampling.feedback import FeedbackBuffer
+from leitnerskl.sampling.outputs import get_predictions
 from leitnerskl.tasks.multiclass import MulticlassTask
-from leitnerskl.training import feedback
-from leitnerskl.training.feedback import FeedbackBuffer, get_predictions
 
 Y = np.array([0, 1, 2, 0, 1])
 PROBA = torch.tensor(
@@ -25,7 +26,7 @@ def test_feedback_follows_training_order_at_any_buffer_size(max_values, n_chunks
     for indices in ([3], [4, 0], [2, 1]):
         buffer.add(PROBA[indices].log(), np.array(indices))
     actual = buffer.collect()
-    assert len(buffer.chunks) == n_chunks
+    assert len(buffer.summaries) + 1 == n_chunks
     assert actual.rows.tolist() == [3, 4, 0, 2, 1]
     assert actual.confidence == pytest.approx([0.1, 0.8, 0.7, 0.6, 0.3])
     assert actual.rival.tolist() == [2, 2, 1, 1, 0]

@@ -72,6 +72,13 @@ class ProcessGroup:
             distributed.all_reduce(tensor, group=_get_subgroup(tensor.device.type))
         return tensor
 
+    def gather_rows(self, values: torch.Tensor, n_samples: int) -> torch.Tensor:
+        """Return the rows of a whole batch, given those of this rank's shard, without gradients."""
+        rows = values.new_zeros(n_samples, *values.shape[1:])
+        if self.is_main or len(values) < n_samples:  # All ranks repeat a very small batch.
+            rows[self.get_shard(n_samples)] = values
+        return self.sum_tensor(rows)
+
     def broadcast_tensors(self, tensors: Iterable[torch.Tensor]) -> None:
         """Overwrite `tensors` with those of the main process."""
         for tensor in tensors if self.size > 1 else ():
@@ -110,6 +117,13 @@ def join_process_group() -> ProcessGroup:
     if not distributed.is_initialized():
         distributed.init_process_group()
         atexit.register(_leave_process_group)
+    return get_default_group()
+
+
+def get_default_group() -> ProcessGroup:
+    """Return the ranks of torch's default process group, or this process alone."""
+    if not distributed.is_available() or not distributed.is_initialized():
+        return ProcessGroup()
     return ProcessGroup(distributed.get_rank(), distributed.get_world_size())
 
 

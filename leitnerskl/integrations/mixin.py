@@ -1,44 +1,34 @@
 """A data schedule for any skorch classifier or regressor."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-import numpy as np
 import torch
 from skorch import NeuralNet
 from skorch.callbacks import Callback, PrintLog
 from skorch.utils import to_tensor
 
-from leitnerskl._checks import check_integer, check_number
-from leitnerskl._migrations.pickles import migrate_net_scaling, migrate_net_state
+from leitnerskl._checks import check_integer
 from leitnerskl._types import State
-from leitnerskl.schedules.base import BaseSchedule
-from leitnerskl.schedules.clock import Clock
-from leitnerskl.schedules.registry import build_schedule, merge_schedule_params
-from leitnerskl.training.accelerate_support import (
+from leitnerskl.integrations.accelerate_support import (
     UnshardedLoader,
     describe_net,
     get_process_group,
     has_several_processes,
+    merge_train_losses,
 )
-from leitnerskl.training.agreement import check_agreement
-from leitnerskl.training.masking import DataScheduleCallback
-from leitnerskl.training.outputs import gather_outputs
-from leitnerskl.training.skorch_data import describe_dataset
-from leitnerskl.training.state import TrainingState
+from leitnerskl.integrations.masking import DataScheduleCallback
+from leitnerskl.integrations.skorch_data import describe_dataset
+from leitnerskl.sampling.agreement import check_agreement
+from leitnerskl.sampling.arguments import SamplerSpec, build_clock, draw_seed
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
+from leitnerskl.schedules.base import BaseSchedule
+from leitnerskl.schedules.registry import build_schedule, merge_schedule_params
+from leitnerskl.training.sampler_net import CALLBACK_NAME, PlannedBatches, SamplerNet
 
-_Net = NeuralNet if TYPE_CHECKING else object
-
-CALLBACK_NAME = "data_schedule_"
 UNPRINTED_KEYS = ("ends_cycle", "n_steps", "seconds", "train_acc")
 
 
-class StopTraining(KeyboardInterrupt):
-    """Ends skorch's loop, which has no other exit, and can be told from Ctrl-C."""
-
-
-class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
+class DataScheduleMixin(SamplerNet):
     """Add a data schedule to a skorch classifier or regressor. List it before the net's class.
 
     The net's criterion, ``get_loss`` and data loader stay as they are. The schedule
@@ -74,8 +64,7 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
     2.0
     """
 
-    # Both are None outside a fit.
-    training_state_: TrainingState = None  # type: ignore[assignment]
+    # X, y and the epochs of a fit, until its sampler is built.
     fit_arguments_: tuple[object, object, int] | None = None
 
     def __init__(
@@ -94,15 +83,6 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         super().__init_subclass__(**kwargs)
         if NeuralNet in cls.__mro__[: cls.__mro__.index(DataScheduleMixin)]:
             raise TypeError(f"{cls.__name__} must list DataScheduleMixin before the net's class.")
-
-    @property
-    def data_schedule_(self) -> BaseSchedule:
-        return self.schedule_callback_.schedule_
-
-    @property
-    def n_passes_(self) -> float:
-        clock = self.schedule_callback_.clock_
-        return clock.rows_done / clock.n_rows
 
     def set_params(self, **params: Any) -> Self:
         super().set_params(**merge_schedule_params(self.data_schedule, params))
@@ -127,10 +107,6 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         params = {k: v for k, v in params.items() if k not in ("shuffle", "drop_last")}
         # 1 is the only batch_size that DataLoader accepts with a batch_sampler.
         return params | {"batch_size": 1, "batch_sampler": PlannedBatches(self)}
-
-    def initialize(self) -> Self:
-        with torch.inference_mode(False):  # Parameters that are created in it cannot be trained.
-            return super().initialize()
 
     def initialize_criterion(self) -> Self:
         super().initialize_criterion()
@@ -157,7 +133,8 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         finally:
             if self.training_state_ is not None:  # The net keeps neither samples nor labels.
                 for name in ("y_", "predicted_class_"):
-                    self.training_state_.schedule.__dict__.pop(name, None)
+                    self.training_state_.data_schedule_.__dict__.pop(name, None)
+            self.fit_arguments_ = None
             self._release_data()
         return self
 
@@ -167,103 +144,64 @@ class DataScheduleMixin(_Net):  # type: ignore[misc,valid-type]
         others = [pair for pair in self.callbacks_ if pair[0] != CALLBACK_NAME]
         listed = (pair for pair in others if isinstance(pair[1], DataScheduleCallback))
         default = CALLBACK_NAME, DataScheduleCallback(self.data_schedule, self.max_passes)
-        first = next(listed, default)
-        self.schedule_callback_: DataScheduleCallback = first[1]
-        self.callbacks_: list[Any] = [first, *(pair for pair in others if pair is not first)]
+        self._install_schedule_callback(*next(listed, default))
 
     def on_epoch_begin(self, net: NeuralNet, dataset_train: Any = None, **kwargs: Any) -> None:
         if self.fit_arguments_ is not None:  # skorch passes the training split to no earlier hook.
             arguments, self.fit_arguments_ = self.fit_arguments_, None
-            self.training_state_ = self._build_state(dataset_train, *arguments)
-        elif any(self.training_state_.group.gather(self.training_state_.should_stop)):
-            raise StopTraining
+            self.training_state_ = self._build_sampler(dataset_train, *arguments)
         super().on_epoch_begin(net, dataset_train=dataset_train, **kwargs)
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        if self.training_state_.group.size > 1:
+            merge_train_losses(self, self.training_state_.epoch)
+        super().on_epoch_end(net, **kwargs)
 
     # A user's net may replace infer or get_loss, so either of them can apply the weights.
     def infer(self, x: Any, **fit_params: Any) -> Any:
         y_pred = super().infer(x, **fit_params)
-        if (state := self.training_state_) and state.apply_weight(y_pred):
-            state.has_weight_hook = True
+        if self.training_state_ is not None:
+            self._weight_gradient(y_pred)
         return y_pred
 
     def get_loss(self, y_pred: Any, y_true: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
-        if (state := self.training_state_) and not state.has_weight_hook:
-            state.apply_weight(y_pred)
+        sampler = self.training_state_
+        if sampler is not None and not sampler.epoch.has_gradient_hook:
+            self._weight_gradient(y_pred)
         loss = super().get_loss(y_pred, y_true, *args, **kwargs)
-        if not state or state.group.size == 1 or not loss.requires_grad:
+        if sampler is None or sampler.group.size == 1 or not loss.requires_grad:
             return loss
-        size, group = state.plan.get_batch_size(state.step), state.group
         if loss.ndim or getattr(self.criterion_, "reduction", None) == "none":
-            # DistributedDataParallel averages over the ranks, whose shards can differ in size.
-            factor = group.size * group.get_loss_factor(size)
+            factor = sampler.epoch.shard_factor
             loss.register_hook(lambda gradient: factor * gradient)
             return loss
-        # The criterion's reduction, such as a class-weighted mean, must see the whole batch.
         is_tuple, y_true = isinstance(y_pred, tuple), to_tensor(y_true, self.device)
-        *outputs, y_true = gather_outputs(
-            group, (*(y_pred if is_tuple else [y_pred]), y_true), size
-        )
-        return super().get_loss(tuple(outputs) if is_tuple else outputs[0], y_true, *args, **kwargs)
+        outputs, y_true = self._gather_batch(y_pred if is_tuple else (y_pred,), y_true)
+        return super().get_loss(outputs if is_tuple else outputs[0], y_true, *args, **kwargs)
 
     def __getstate__(self) -> State:
-        # skorch's Checkpoint can pickle the net during a fit, whose state holds the data.
-        return {**super().__getstate__(), "training_state_": None, "fit_arguments_": None}
+        return {**super().__getstate__(), "fit_arguments_": None}
 
-    def __setstate__(self, state: State) -> None:
-        # skorch asks torch for weights only, which torch refuses for tensors inside a pickle.
-        # A pickle can run any code as it is. `load_params` keeps its own setting.
-        load_kwargs = state.get("torch_load_kwargs")
-        state = migrate_net_state(state)
-        super().__setstate__({**state, "torch_load_kwargs": load_kwargs or {"weights_only": False}})
-        migrate_net_scaling(self)
-        self.torch_load_kwargs = load_kwargs
+    def _weight_gradient(self, y_pred: object) -> None:
+        if isinstance(outputs := y_pred[0] if isinstance(y_pred, tuple) else y_pred, torch.Tensor):
+            self.training_state_.epoch.weight_gradient(outputs)
 
-    def _build_state(self, dataset: Any, X: object, y: object, epochs: int) -> TrainingState:
+    def _build_sampler(
+        self, dataset: Any, X: object, y: object, epochs: int
+    ) -> ScheduledBatchSampler:
         callback = self.schedule_callback_
         options = self.get_params_for("iterator_train")
         batch_size: Any = options.get("batch_size", self.batch_size)
         batch_size = len(dataset) if batch_size == -1 else batch_size
         check_integer(batch_size, "batch_size", 1)
-        if callback.max_passes is not None:
-            check_number(callback.max_passes, "max_passes", 0, closed="neither")
-        if (seed := callback.random_state) is None:  # skorch's users seed with torch.manual_seed.
-            seed = int(torch.randint(2**31, ()))
-        check_integer(seed, "random_state", 0)
+        seed = draw_seed(callback.random_state)
         task, targets, data = describe_dataset(self, dataset, X, y, batch_size)
+        clock = build_clock(data.n_rows, epochs, callback.max_passes)
         group = get_process_group(self)
         if group.size > 1:
             check_agreement(group, describe_net(self, X) | {"y": targets, "epochs": epochs})
-        state = TrainingState(
-            task,
-            targets,
-            data,
-            build_schedule(callback.data_schedule),
-            Clock(data.n_rows, epochs, callback.max_passes),
-            np.random.default_rng(group.broadcast(seed)),
-            next(parameter for _, parameter in self.get_all_learnable_params()).device,
-            group=group,
-        )
-        state.start_schedule()
-        return state
-
-    def _release_data(self) -> None:
-        self.training_state_ = self.fit_arguments_ = None  # type: ignore[assignment]
-        if hasattr(self, "schedule_callback_"):
-            self.schedule_callback_._release_data(self)
-
-
-@dataclass
-class PlannedBatches:
-    """A batch sampler that reads the current epoch's plan, as skorch builds it once per fit."""
-
-    net: NeuralNet
-    # Users' datasets expect Python integers.
-    as_lists: bool = True
-
-    def __iter__(self) -> Iterator[Any]:
-        plan = self.net.training_state_.plan
-        batches = map(plan.get_batch_indices, range(plan.n_steps))
-        return (batch.tolist() for batch in batches) if self.as_lists else batches
-
-    def __len__(self) -> int:
-        return self.net.training_state_.plan.n_steps
+        schedule = build_schedule(callback.data_schedule)
+        spec = SamplerSpec(task, targets, data, schedule, clock, group.broadcast(seed), group)
+        sampler = ScheduledBatchSampler.from_spec(spec)
+        sampler.start_schedule()
+        return sampler

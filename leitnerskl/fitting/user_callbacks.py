@@ -11,9 +11,9 @@ from skorch import callbacks as skorch_callbacks
 from skorch.callbacks import Callback, LoadInitState, ParamMapper
 from skorch.utils import noop, to_numpy
 
+from leitnerskl.integrations.masking import DataScheduleCallback
 from leitnerskl.tasks.base import Task
 from leitnerskl.training.callback_support import LOGGERS
-from leitnerskl.training.masking import DataScheduleCallback
 
 PREFIX = "callbacks__"
 UNSUPPORTED = {

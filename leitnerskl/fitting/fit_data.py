@@ -15,8 +15,8 @@ from leitnerskl.callbacks.fit_tasks import FitTaskReporter
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import DatasetArray
 from leitnerskl.data.splitting import split_groups, split_stratified
-from leitnerskl.estimators.params import SharedParams
-from leitnerskl.estimators.user_callbacks import copy_named_callbacks
+from leitnerskl.fitting.params import FitParams
+from leitnerskl.fitting.user_callbacks import copy_named_callbacks
 from leitnerskl.tasks.base import Task
 from leitnerskl.training.agreement import describe_callbacks, describe_items
 
@@ -81,7 +81,7 @@ def attach_weight(samples: SampleSet, weight: Floats) -> tuple[SampleSet, float]
     return replace(samples, weight=relative), mean
 
 
-def describe_call(params: SharedParams, data: FitData) -> State:
+def describe_call(params: FitParams, data: FitData) -> State:
     """Return what all processes of a fit must agree on, by name."""
     values = {k: v for k, v in params.get_params(deep=False).items() if k not in LOCAL_PARAMS}
     values |= describe_callbacks(copy_named_callbacks(params.callbacks))

@@ -1,12 +1,10 @@
 """Reading the labels and features of a user's skorch Dataset and batches."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import is_regressor
 from skorch import NeuralNet
@@ -14,11 +12,10 @@ from skorch.utils import data_from_dataset, to_numpy
 from torch.utils.data import IterableDataset, Subset, default_collate
 
 from leitnerskl._types import Indices
-from leitnerskl.data.batch import Batch
+from leitnerskl.sampling.targets import build_regression_task
 from leitnerskl.schedules.base import TrainingSet
 from leitnerskl.tasks.base import Task
 from leitnerskl.tasks.multiclass import SkorchClassificationTask
-from leitnerskl.tasks.regression import encode_values
 from leitnerskl.training.callback_support import may_stop_early
 
 
@@ -56,23 +53,9 @@ def _build_classification_task(
 def _build_regression_task(
     net: NeuralNet, values: NDArray[Any], n_samples: int
 ) -> tuple[Task, NDArray[Any]]:
-    """The net's own criterion sees y as it is, so the task does not scale it."""
-    task, _ = encode_values(values, np.ones(n_samples), None)
-    targets, ones = values.reshape(n_samples, -1), np.ones(task.n_outputs)
-    return replace(task, shift=0 * ones, scale=ones).with_constant_error(targets, None), targets
-
-
-def verify_batch(batch: Any, sample_indices: Indices, y: NDArray[Any]) -> Batch:
-    """Return a loader's `batch` with its indices, if its targets are those samples' labels."""
-    inputs, target = batch[0], batch[1]
-    is_array = isinstance(target, torch.Tensor | np.ndarray)
-    if not is_array or not np.array_equal(to_numpy(target).ravel(), y[sample_indices].ravel()):
-        raise ValueError(
-            "A batch's targets are not the labels of the selected samples, in their order. y must "
-            "be the Dataset's own labels, iterator_train must obey its batch_sampler, and its "
-            "collate_fn must not mix, reorder, drop or relabel samples."
-        )
-    return Batch(inputs, target, sample_indices)
+    if len(values) != n_samples:
+        raise ValueError(f"y has {len(values)} values for {n_samples} samples.")
+    return build_regression_task(values)
 
 
 def _get_labels(dataset: Any, X: object, y: Any) -> NDArray[Any]:

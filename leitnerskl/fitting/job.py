@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from skorch.callbacks import Callback, GradientNormClipping, PrintLog
 from skorch.helper import predefined_split
@@ -25,22 +24,23 @@ from leitnerskl.callbacks.weight_decay import AdaptiveWeightDecay
 from leitnerskl.checkpoint.callback import CheckpointCallback
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import Preprocessor
-from leitnerskl.diagnostics.dynamics import TrainingDynamics
-from leitnerskl.estimators.continuation import Continuation
-from leitnerskl.estimators.params import SharedParams
-from leitnerskl.estimators.user_callbacks import silence_callbacks
+from leitnerskl.fitting.config import CUSTOM, TrainingConfig
+from leitnerskl.fitting.continuation import Continuation
+from leitnerskl.fitting.params import FitParams
+from leitnerskl.fitting.user_callbacks import silence_callbacks
+from leitnerskl.integrations.masking import DataScheduleCallback
 from leitnerskl.models.mlp import MLP
 from leitnerskl.models.module_copy import copy_modules
 from leitnerskl.optim.factory import FUSED_OPTIMIZERS, OPTIMIZERS, build_optimizer
+from leitnerskl.sampling.arguments import SamplerSpec
+from leitnerskl.sampling.distributed import ProcessGroup
+from leitnerskl.sampling.sampler import ScheduledBatchSampler
 from leitnerskl.schedules.clock import Clock
 from leitnerskl.schedules.registry import build_schedule
 from leitnerskl.tasks.base import Task
 from leitnerskl.training.callback_support import may_stop_early, to_builtin
-from leitnerskl.training.config import CUSTOM, TrainingConfig
 from leitnerskl.training.devices import explain_out_of_memory
-from leitnerskl.training.distributed import ProcessGroup
 from leitnerskl.training.net import ScheduledNet
-from leitnerskl.training.state import TrainingState
 
 
 class Model(NamedTuple):
@@ -52,7 +52,7 @@ class Model(NamedTuple):
 class TrainingJob:
     """All that one call trains with. `params` supplies the objects that `config` cannot hold."""
 
-    params: SharedParams
+    params: FitParams
     config: TrainingConfig
     task: Task
     model: Model
@@ -79,8 +79,8 @@ class TrainingJob:
             validation = replace(validation, source=source)
         return replace(self, model=model, training=training, validation=validation)
 
-    def run(self) -> tuple[ScheduledNet, TrainingState]:
-        """Train, and return the net and its final state."""
+    def run(self) -> tuple[ScheduledNet, ScheduledBatchSampler]:
+        """Train, and return the net and its sampler."""
         with ExitStack() as stack:
             n_micro_batches = self.params.gradient_accumulation_steps
             stack.enter_context(explain_out_of_memory(self.config.batch_size, n_micro_batches))
@@ -89,14 +89,14 @@ class TrainingJob:
             has_bar = self.params.verbose and self.group.is_main
             bar = stack.enter_context(closing(ProgressBar())) if has_bar else None
             net = self._build_net(self._build_callbacks(bar))
-            state = self._build_state()
-            net.run_training(self.training, state)
+            sampler = self._build_sampler()
+            net.run_training(self.training, sampler, DataScheduleCallback().initialize())
         net.train_split = net.autocast_dtype = None  # A pickle predicts in full precision too.
         net.module_.eval().zero_grad()
-        for record in net.history[-state.clock.epochs_done :]:
+        for record in net.history[-sampler.clock.epochs_done :]:
             del record["batches"]
             record.update(to_builtin(record))
-        return net, state
+        return net, sampler
 
     def _get_optimizer_factory(self) -> Any:
         name = self.config.optimizer
@@ -129,6 +129,7 @@ class TrainingJob:
         )
         net.autocast_dtype = torch.bfloat16 if config.mixed_precision else None
         net.freezes_statistics = config.freezes_statistics
+        net.is_partial_fit = self.is_partial_fit
         net.num_workers = self.params.num_workers
         net.gradient_accumulation_steps = int(self.params.gradient_accumulation_steps)
         net.history.extend(self.history)
@@ -175,7 +176,7 @@ class TrainingJob:
         listed = self.callbacks if self.group.is_main else silence_callbacks(self.callbacks)
         return [*first, *listed.items(), *last]
 
-    def _build_state(self) -> TrainingState:
+    def _build_sampler(self) -> ScheduledBatchSampler:
         config, samples = self.config, self.training
         data = self.task.describe_samples(
             samples.y,
@@ -188,23 +189,17 @@ class TrainingJob:
             min_batches=config.min_batches,
             teacher_transformer=samples.source.build_teacher_transformer(),
         )
-        state = TrainingState(
-            self.task,
-            samples.y,
-            data,
-            # The samples of a stream do not return, so there is nothing to schedule.
-            build_schedule(None if self.is_partial_fit else self.params.data_schedule),
-            Clock(data.n_rows, config.max_epochs, config.max_passes),
-            np.random.default_rng(self.seed),
-            self.device,
-            samples.lengths,
-            TrainingDynamics.initialize(data),
-            is_open_ended=self.is_partial_fit,
-            group=self.group,
+        # The samples of a stream do not return, so there is nothing to schedule.
+        schedule = build_schedule(None if self.is_partial_fit else self.params.data_schedule)
+        clock = Clock(data.n_rows, config.max_epochs, config.max_passes)
+        spec = SamplerSpec(
+            self.task, samples.y, data, schedule, clock, self.seed, self.group, samples.lengths
         )
-        if self.checkpoint is None or self.checkpoint.saved is None:  # No teacher trains twice.
-            state.start_schedule()
-        return state
+        sampler = ScheduledBatchSampler.from_spec(spec)
+        # A resumed fit restores the schedule, so it skips ``start``, which may train a teacher.
+        if self.checkpoint is None or self.checkpoint.saved is None:
+            sampler.start_schedule()
+        return sampler
 
 
 def build_net(model: Model, task: Task, device: torch.device, **options: Any) -> ScheduledNet:

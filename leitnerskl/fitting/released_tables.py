@@ -9,8 +9,8 @@ from leitnerskl.data.schema.frames import to_frame
 from leitnerskl.data.schema.table import convert_frame
 from leitnerskl.data.sources import ArraySource
 from leitnerskl.data.tables import resolve_categorical_features
-from leitnerskl.estimators.fit_data import FitData
-from leitnerskl.estimators.job import TrainingJob
+from leitnerskl.fitting.fit_data import FitData
+from leitnerskl.fitting.job import TrainingJob
 
 
 def describe_released_tables(job: TrainingJob, data: FitData) -> State:

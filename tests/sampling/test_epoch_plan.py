@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 from helpers import make_binary_labels
 
 from leitnerskl import BaseSchedule, Clock, Favourites, TrainingSet
-from leitnerskl.training.distributed import ProcessGroup
-from leitnerskl.training.epoch_plan import plan_epoch
+from leitnerskl.sampling.distributed import ProcessGroup
+from leitnerskl.sampling.epoch_plan import plan_epoch
 
 N_SAMPLES = 8
 SAMPLE_WEIGHT = np.arange(1.0, 9.0)
@@ -31,15 +30,13 @@ def build_plan(schedule, sample_weight=None, lengths=None, **clock_params):
     y = make_binary_labels(N_SAMPLES)
     data = TrainingSet(y, np.arange(2), None, batch_size=3, weight=sample_weight)
     clock, rng = Clock(N_SAMPLES, **clock_params), np.random.default_rng(0)
-    return plan_epoch(schedule, clock, data, lengths, rng, torch.device("cpu"), ProcessGroup())
+    return plan_epoch(schedule, clock, data, lengths, rng, ProcessGroup())
 
 
-def get_weights_by_sample(plan, field="value"):
-    return {
-        int(index): value.item()
-        for step, weight in enumerate(plan.weights)
-        for index, value in zip(plan.get_batch_indices(step), getattr(weight, field), strict=True)
-    }
+def get_weights_by_sample(plan, column=0):
+    return dict(
+        zip(plan.sample_indices.tolist(), plan.weight_columns[column].tolist(), strict=True)
+    )
 
 
 def test_selection_is_shuffled_and_split_into_even_batches():
@@ -47,7 +44,7 @@ def test_selection_is_shuffled_and_split_into_even_batches():
     assert sorted(plan.sample_indices) == list(range(1, 8)) != plan.sample_indices.tolist()
     assert (plan.offsets, plan.n_steps, plan.n_selected) == ([0, 3, 5, 7], 3, 7)
     assert plan.get_batch_indices(1).tolist() == plan.sample_indices[3:5].tolist()
-    assert plan.weights is None
+    assert not plan.weight_columns
 
 
 def test_max_passes_truncates_plan_but_not_n_selected():
@@ -78,17 +75,17 @@ def test_batches_group_selected_samples_by_length():
 
 
 def test_damped_weights_are_not_normalized_and_store_linear_coefficients():
-    # With w = 2, 2, 12: value = interval / w, and slope = (1 - interval) / w.
+    # With w = 2, 2, 12: intercept = interval / w, and slope = (1 - interval) / w.
     plan = build_plan(DampedSchedule([0, 1, 2], [2, 1, 4]), SAMPLE_WEIGHT)
     assert get_weights_by_sample(plan) == pytest.approx({0: 1 / 2, 1: 2 / 2, 2: 4 / 12})
-    assert get_weights_by_sample(plan, "slope") == pytest.approx({0: 0, 1: -1 / 2, 2: -3 / 12})
-    assert get_weights_by_sample(plan, "predicted_class") == {0: 0, 1: 1, 2: 0}
+    assert get_weights_by_sample(plan, 1) == pytest.approx({0: 0, 1: -1 / 2, 2: -3 / 12})
+    assert get_weights_by_sample(plan, 2) == {0: 0, 1: 1, 2: 0}
 
 
 def test_single_sample_is_padded_and_loses_its_importance_weight():
     plan = build_plan(FixedSchedule([5], [4]))
     assert 5 in plan.sample_indices
-    assert (len(set(plan.sample_indices)), plan.offsets, plan.weights) == (2, [0, 2], None)
+    assert (len(set(plan.sample_indices)), plan.offsets, plan.weight_columns) == (2, [0, 2], ())
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from leitnerskl._checks import is_auto
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import DatasetArray
 from leitnerskl.models.inputs import has_embedding
-from leitnerskl.training.distributed import ProcessGroup, join_process_group, select_local_device
+from leitnerskl.sampling.distributed import ProcessGroup, join_process_group, select_local_device
 
 # A step of fewer multiplications takes a CPU less time than a GPU needs to launch its kernels.
 MIN_GPU_MULTIPLICATIONS, TYPICAL_BATCH_SIZE = 2**26, 512

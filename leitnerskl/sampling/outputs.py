@@ -9,9 +9,20 @@ from typing import Any
 
 import torch
 
-from leitnerskl.training.distributed import ProcessGroup
+from leitnerskl.sampling.distributed import ProcessGroup
 
 type Outputs = tuple[Any, ...]
+
+
+def get_predictions(y_pred: object) -> torch.Tensor:
+    """Of several outputs, the first is the prediction."""
+    outputs = y_pred[0] if isinstance(y_pred, tuple) else y_pred
+    if not isinstance(outputs, torch.Tensor):
+        raise TypeError(
+            "The module must return a tensor, or a tuple that starts with one; "
+            f"got {type(outputs).__name__}."
+        )
+    return outputs
 
 
 def has_sample_rows(value: object, outputs: Outputs) -> bool:
@@ -50,11 +61,20 @@ def gather_outputs(group: ProcessGroup, outputs: Outputs, n_samples: int) -> Out
             return values
         if not has_sample_rows(values, outputs):
             return _SumOverRanks.apply(values * (size / n_samples), group)
-        padded = values.new_zeros(n_samples, *values.shape[1:])
-        padded[shard] = values
-        return _SumOverRanks.apply(padded, group)
+        return _GatherRows.apply(values, group, n_samples)
 
     return tuple(map(gather_output, outputs))
+
+
+class _GatherRows(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: torch.Tensor, group: ProcessGroup, n_samples: int) -> Any:
+        context.n_ranks, context.shard = group.size, group.get_shard(n_samples)
+        return group.gather_rows(values, n_samples)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return context.n_ranks * gradient[context.shard], None, None
 
 
 class _SumOverRanks(torch.autograd.Function):

@@ -1,24 +1,18 @@
 """The plan of one epoch: which samples, in which batches, with which weights."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from leitnerskl._types import Floats, Indices
-from leitnerskl.data.batch import BatchWeight
-from leitnerskl.data.batching import split_training_batches
+from leitnerskl.sampling.distributed import ProcessGroup
+from leitnerskl.sampling.weights import WeightColumns, build_weight_columns
 from leitnerskl.schedules.base import BaseSchedule, Favourites, Selection, TrainingSet
 from leitnerskl.schedules.clock import MIN_EPOCH_SIZE, Clock
-from leitnerskl.training.devices import move_to_device
-from leitnerskl.training.distributed import ProcessGroup
 
-# The inverse of a smaller weight could overflow.
-MIN_WEIGHT = 1e-30
+# Samples are sorted by length only within pools of this many batches, so batches vary by epoch.
+BATCHES_PER_POOL = 50
 
 
 @dataclass(frozen=True)
@@ -26,15 +20,19 @@ class EpochPlan:
     # In training order. Step i takes those from `offsets[i]` to `offsets[i + 1]`.
     sample_indices: Indices
     offsets: list[int]
-    # For each step: the positions in `sample_indices` that this rank trains on, and their weights.
+    # For each step, the positions in `sample_indices` that this rank trains on.
     shards: list[slice]
-    weights: list[BatchWeight] | None
+    weight_columns: WeightColumns
     # The size of the schedule's selection; `max_passes` can cut the last epoch shorter.
     n_selected: int
 
     @property
     def n_steps(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def n_samples(self) -> int:
+        return self.offsets[-1]
 
     def get_batch_indices(self, step: int) -> Indices:
         """Return this rank's samples."""
@@ -51,7 +49,6 @@ def plan_epoch(
     data: TrainingSet,
     lengths: Indices | None,
     rng: np.random.Generator,
-    device: torch.device,
     group: ProcessGroup,
 ) -> EpochPlan:
     """Shuffle the schedule's selection, cut it to the budget, and batch it."""
@@ -70,26 +67,30 @@ def plan_epoch(
     batches = split_training_batches(len(indices), data.batch_size, lengths, rng)
     order = slice(None) if lengths is None else np.concatenate(batches)
     offsets = [0, *accumulate(map(len, batches))]
-    shards = []
-    for start, stop in pairwise(offsets):
-        shard = group.get_shard(stop - start)
-        shards.append(slice(start + shard.start, start + shard.stop))
+    columns = tuple(each[order] for each in build_weight_columns(weight, damping))
+    return EpochPlan(indices[order], offsets, split_shards(offsets, group), columns, n_selected)
 
-    def split_column(values: NDArray[Any], dtype: type = np.float32) -> Sequence[torch.Tensor]:
-        column = torch.from_numpy(values[order].astype(dtype)[:, None])
-        return list(map(move_to_device(column, device).__getitem__, shards))
 
-    weights = None
-    if weight is not None and damping is not None:
-        # weight / (p + interval * (1 - p)) is the inverse of a linear function of p.
-        inverse = 1 / np.maximum(weight, MIN_WEIGHT)
-        values = split_column(damping.interval * inverse)
-        slopes = split_column((1 - damping.interval) * inverse)
-        classes = split_column(damping.label, np.int64)
-        weights = list(map(BatchWeight, values, slopes, classes, strict=True))
-    elif weight is not None:
-        weights = list(map(BatchWeight, split_column(weight)))
-    return EpochPlan(indices[order], offsets, shards, weights, n_selected)
+def split_shards(offsets: list[int], group: ProcessGroup) -> list[slice]:
+    """Return this rank's positions in each of the batches that `offsets` delimit."""
+    shards = ((start, group.get_shard(stop - start)) for start, stop in pairwise(offsets))
+    return [slice(start + shard.start, start + shard.stop) for start, shard in shards]
+
+
+def split_training_batches(
+    n_samples: int, batch_size: int, lengths: Indices | None, rng: np.random.Generator
+) -> list[Indices]:
+    """Split the positions of `n_samples` shuffled samples into batches of even size."""
+    n_batches = -(-n_samples // batch_size)
+    if batch_size >= MIN_EPOCH_SIZE:
+        n_batches = max(1, min(n_batches, n_samples // MIN_EPOCH_SIZE))
+    batches = np.array_split(np.arange(n_samples), n_batches)
+    if lengths is None:
+        return batches
+    n_pools = -(-n_batches // BATCHES_PER_POOL)
+    pool = np.repeat(np.arange(n_batches) * n_pools // n_batches, list(map(len, batches)))
+    batches = np.array_split(np.lexsort((lengths, pool)), n_batches)
+    return [batches[i] for i in rng.permutation(n_batches)]
 
 
 def _check_selection(selection: Selection, n_samples: int, schedule: BaseSchedule) -> Selection:

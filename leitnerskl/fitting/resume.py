@@ -15,9 +15,9 @@ from leitnerskl.checkpoint.directory import CheckpointDirectory
 from leitnerskl.checkpoint.file_format import FORMAT, read_checkpoint
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.sources import DatasetArray
-from leitnerskl.estimators.fit_data import FitData
-from leitnerskl.estimators.job import TrainingJob
-from leitnerskl.estimators.user_callbacks import copy_named_callbacks
+from leitnerskl.fitting.fit_data import FitData
+from leitnerskl.fitting.job import TrainingJob
+from leitnerskl.fitting.user_callbacks import copy_named_callbacks
 from leitnerskl.identity.fingerprint import Fingerprinter
 from leitnerskl.training.rng import hash_items
 

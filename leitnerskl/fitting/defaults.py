@@ -11,15 +11,19 @@ from skorch.callbacks import Callback, GradientNormClipping, LRScheduler
 
 from leitnerskl._checks import is_auto
 from leitnerskl._types import State
-from leitnerskl.estimators.params import SharedParams
-from leitnerskl.estimators.user_callbacks import needs_validation_set
+from leitnerskl.fitting.config import CUSTOM, TrainingConfig
+from leitnerskl.fitting.params import FitParams
+from leitnerskl.fitting.user_callbacks import needs_validation_set
 from leitnerskl.models.inputs import has_embedding
 from leitnerskl.models.mlp import MIN_BFLOAT16_INPUTS
-from leitnerskl.models.pretrained.freezing import Freezing, find_layers, shares_parameters
+from leitnerskl.models.pretrained.adaptation import (
+    Freezing,
+    get_adaptation,
+)
+from leitnerskl.models.pretrained.freezing import find_layers, shares_parameters
 from leitnerskl.models.pretrained.layers import compute_head_inputs, find_head_layers
 from leitnerskl.optim.whitened_adamw import DEFAULT_RANK, WhitenedAdamW
 from leitnerskl.training.callback_support import may_stop_early
-from leitnerskl.training.config import CUSTOM, TrainingConfig
 
 VALIDATION_FRACTION = 0.1
 # Under this many multiplications, a GPU's step is all kernel launches, to which casts add.
@@ -60,7 +64,7 @@ MIN_EPOCHS_FOR_DROPOUT = 4
 class FitContext(NamedTuple):
     """What the rules depend on, besides the model."""
 
-    params: SharedParams
+    params: FitParams
     callbacks: list[Callback]
     n_samples: int
     n_effective_samples: int
@@ -71,7 +75,7 @@ class FitContext(NamedTuple):
     imbalance_ratio: float
 
 
-def resolve_validation_fraction(params: SharedParams, callbacks: list[Callback]) -> float:
+def resolve_validation_fraction(params: FitParams, callbacks: list[Callback]) -> float:
     """Return 0 unless the user asked for a validation set, or for something that needs one."""
     is_needed = params.early_stopping or any(map(needs_validation_set, callbacks))
     return params.validation_fraction or (VALIDATION_FRACTION if is_needed else 0)
@@ -168,7 +172,7 @@ def resolve_text_config(context: FitContext, model: Any, inputs: State) -> Train
     """Resolve the parameters of a text model. `inputs` is any batch for it."""
     hidden_size = model.config.get_text_config().hidden_size
     lr = min(MAX_TEXT_LR, TEXT_LR * (TEXT_HIDDEN_SIZE / hidden_size) ** 1.5)
-    if getattr(model.config, "has_standardized_features", False):
+    if get_adaptation(model).standardizes_features:
         head_lr, min_epochs = STANDARDIZED_HEAD_LR / hidden_size, 2
     else:
         lr, head_lr, min_epochs = lr / 2, _get_head_lr(model, inputs), 4
@@ -200,7 +204,7 @@ def resolve_backbone_config(
 def resolve_image_config(context: FitContext, model: Any, inputs: State) -> TrainingConfig:
     """Resolve the parameters of an image model. `inputs` is any batch for it."""
     config = resolve_backbone_config(context, model, BACKBONE_LR, _get_head_lr(model, inputs))
-    is_probe = model.config.has_probe_head and _has_default_length(context.params)
+    is_probe = get_adaptation(model).has_probe_head and _has_default_length(context.params)
     return replace(config, max_epochs=1) if is_probe else config
 
 
@@ -334,11 +338,11 @@ def _shorten_small_fit(config: TrainingConfig, context: FitContext) -> TrainingC
     )
 
 
-def _has_default_length(params: SharedParams) -> bool:
+def _has_default_length(params: FitParams) -> bool:
     return params.max_epochs is None and params.max_passes is None
 
 
-def _get_step_size(params: SharedParams) -> int:
+def _get_step_size(params: FitParams) -> int:
     """Return the samples in a step that the user asked for, or 0."""
     return int(_resolve_auto(params.batch_size, 0)) * int(params.gradient_accumulation_steps)
 

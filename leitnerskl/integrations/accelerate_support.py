@@ -10,9 +10,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import Dataset
 
 from leitnerskl._types import State
+from leitnerskl.sampling.distributed import ProcessGroup
+from leitnerskl.sampling.epoch import Epoch
 from leitnerskl.training.agreement import describe_callbacks, describe_items
-from leitnerskl.training.distributed import ProcessGroup
-from leitnerskl.training.state import TrainingState
 from leitnerskl.training.step_records import get_batch_records
 
 SHARED_PARAMS = {"batch_size", "criterion", "lr", "module", "optimizer"}
@@ -53,13 +53,13 @@ def describe_net(net: NeuralNet, X: Any) -> State:
     return params | callbacks | {"the criterion": list(net.criterion_.buffers()), "X": items}
 
 
-def merge_train_losses(net: NeuralNet, state: TrainingState) -> None:
+def merge_train_losses(net: NeuralNet, epoch: Epoch) -> None:
     """Record the losses of whole batches, so that callbacks act alike on all ranks."""
-    records = get_batch_records(net.history)[: state.plan.n_steps]
-    sizes = list(map(state.plan.get_batch_size, range(len(records))))
+    records = get_batch_records(net.history)[: epoch.plan.n_steps]
+    sizes = list(map(epoch.plan.get_batch_size, range(len(records))))
     shards = [
-        record["train_loss"] * state.group.get_loss_factor(size)
+        record["train_loss"] * epoch.group.get_loss_factor(size)
         for record, size in zip(records, sizes, strict=True)
     ]
-    for record, size, *losses in zip(records, sizes, *state.group.gather(shards), strict=True):
+    for record, size, *losses in zip(records, sizes, *epoch.group.gather(shards), strict=True):
         record.update(train_loss=sum(losses), train_batch_size=size)

@@ -1,0 +1,1 @@
+"""One call of fit: its data, defaults, job, continuation and checkpoint."""

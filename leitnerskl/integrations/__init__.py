@@ -1,0 +1,1 @@
+"""The sampler in the training loops of other libraries: skorch and transformers."""

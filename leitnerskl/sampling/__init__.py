@@ -1,0 +1,1 @@
+"""The batch sampler that applies a data schedule in any training loop. It imports no skorch."""
