@@ -16,6 +16,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FENCED_BLOCK = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
 RELATIVE_LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
+MARKS = dict.fromkeys(["text", "images"], (pytest.mark.network, pytest.mark.slow))
+MARKS["model-selection"] = (pytest.mark.slow,)
 
 
 def extract_code(page):
@@ -36,13 +38,10 @@ def extract_anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(
-            page, id=page.name, marks=[pytest.mark.network] * (page.stem in ("text", "images"))
-        )
+        pytest.param(page, id=page.name, marks=MARKS.get(page.stem, ()))
         for page in PAGES
         if extract_code(page)
     ],

@@ -26,8 +26,8 @@ from benchmark_data import build_synthetic_parser
 from numpy.lib.format import open_memmap
 from scipy import sparse
 
-from leitnerskl import LeitnerSchedule, ScheduledMLPClassifier
-from leitnerskl.sampling.sampler import ScheduledBatchSampler
+from leitnerskl import LeitnerSchedule, ScheduledBatchSampler, ScheduledMLPClassifier
+from leitnerskl.sampling.epoch import Epoch
 
 N_CLASSES = 5
 MB = 10**6
@@ -36,10 +36,8 @@ SCHEDULE_METHODS = [(LeitnerSchedule, name) for name in ("start", "select", "upd
 # ScheduledBatchSampler calls `select` and `update`, so they are not listed a second time.
 OVERHEAD_METHODS = [
     *((LeitnerSchedule, name) for name in ("start", "summary")),
-    *(
-        (ScheduledBatchSampler, name)
-        for name in ("begin_epoch", "begin_step", "end_step", "end_epoch")
-    ),
+    *((ScheduledBatchSampler, name) for name in ("begin_epoch", "end_epoch")),
+    *((Epoch, name) for name in ("begin_step", "end_step")),
 ]
 TIMED_METHODS = {"schedule, %": SCHEDULE_METHODS, "overhead, %": OVERHEAD_METHODS}
 

@@ -94,6 +94,7 @@ def test_adaptive_weight_decay_beats_its_initial_value_on_weak_signal(schedule, 
     assert adaptive < 0.8 * log_loss(y_test, clf.predict_proba(X_test), sample_weight=sample_weight)
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize("schedule", ["leitner", "none"])
 def test_rare_class_probability_is_unbiased_at_default_length(schedule):

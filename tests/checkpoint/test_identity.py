@@ -116,6 +116,7 @@ def build_value(leaf_index, wrapper_names):
     )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(specs, specs)
 def test_values_share_a_checkpoint_exactly_if_they_are_equal(first, second):

@@ -63,6 +63,7 @@ def test_clean_labels_are_rarely_flagged(max_epochs):
     assert find_label_issues(X, Y_TRUE, max_epochs=max_epochs).mean() < 0.025
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize("distance", [1, 1.75, 2.5])
 @pytest.mark.parametrize(

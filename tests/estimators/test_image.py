@@ -216,6 +216,7 @@ def test_workers_do_not_change_the_model(vit, fitted):
     assert_same_predictions(build_classifier(vit, num_workers=2).fit(X, y), fitted, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", SCHEDULE_NAMES)
 def test_grid_search_runs_each_schedule_on_paths(vit, schedule, tmp_path):
     clf = build_classifier(vit, max_epochs=8, lr=0.003, validation_fraction=0.2)

@@ -21,6 +21,7 @@ from leitnerskl import (
     CurriculumSchedule,
     DataScheduleMixin,
     ElasticWeightConsolidation,
+    InfoBatchSchedule,
     LeitnerSchedule,
     ScheduleDisplay,
     ScheduledMLPRegressor,
@@ -100,17 +101,19 @@ def test_wrong_number_of_outputs_is_named():
 
 
 @pytest.mark.statistical
-@pytest.mark.parametrize("schedule", SCHEDULES)
-def test_skewed_noise_does_not_bias_the_predictions(schedule):
+@pytest.mark.parametrize("cls", [LeitnerSchedule, InfoBatchSchedule])
+def test_importance_weights_remove_the_bias_of_skewed_noise(cls):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(20_000, 3))
-    noise = 10.0 * (rng.random(len(features)) < 0.05)
-    target = 4 * features[:, 0] + noise
-    predicted = (
-        build_mlp(data_schedule=schedule, max_epochs=8).fit(features, target).predict(features)
-    )
-    # Unweighted selection by the residual would add about 0.5.
-    assert predicted.mean() == pytest.approx(target.mean(), abs=0.1)
+    target = 4 * features[:, 0] + 10.0 * (rng.random(len(features)) < 0.05)
+
+    def compute_bias(debias):
+        # Both schedules then skip samples until the end.
+        options = {"leniency": 1} if cls is LeitnerSchedule else {"full_at": 1}
+        regressor = build_mlp(data_schedule=cls(debias=debias, **options), max_epochs=8)
+        return regressor.fit(features, target).predict(features).mean() - target.mean()
+
+    assert abs(compute_bias(True)) < 0.1 and compute_bias(False) > 0.2
 
 
 def test_one_small_residual_does_not_skip_a_sample():

@@ -10,6 +10,7 @@ X, y = make_blobs()
 WEIGHT = np.random.default_rng(0).uniform(0.1, 3, len(y))
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @parametrize_estimators
 @pytest.mark.parametrize("schedule", ["leitner", "curriculum", "none"])

@@ -62,6 +62,7 @@ def test_mixed_units_at_any_width(n_features):
     assert compute_accuracy(X, y, 600) > 0.85
 
 
+@pytest.mark.slow
 def test_offset_of_a_column_in_a_wide_sparse_table_changes_nothing():
     column = np.random.default_rng(0).integers(-9, 10, (600, 1))
     words, proba = sparse.random_array((600, 3000), density=0.001, rng=0), []
@@ -133,6 +134,7 @@ def test_linear_module_converges():
     assert classifier.predict_proba(X[200:])[:, 1].mean() < 2 * y.mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk_size", [1, 100])
 def test_partial_fit_scales_a_feature_that_starts_constant(chunk_size):
     rng = np.random.default_rng(0)

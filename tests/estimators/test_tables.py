@@ -114,6 +114,7 @@ USELESS_COLUMNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize("make_column", USELESS_COLUMNS.values(), ids=USELESS_COLUMNS)
 def test_useless_column_does_no_harm(baseline_loss, make_column):

@@ -43,6 +43,7 @@ def test_notebook_is_stored_without_outputs():
     assert not get_outputs(nbformat.read(NOTEBOOK_PATH, 4))
 
 
+@pytest.mark.slow
 def test_notebook_displays_figures_without_warnings(notebook):
     assert not [output.text for output in get_outputs(notebook) if output.get("name") == "stderr"]
     assert len(get_display_data(notebook, "image/png")) == 4

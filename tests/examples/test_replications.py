@@ -13,6 +13,8 @@ import pytest
 
 REPLICATIONS_DIRECTORY = Path(__file__).parents[2] / "examples" / "replications"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def import_script(monkeypatch):

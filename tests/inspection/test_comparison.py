@@ -45,6 +45,7 @@ def run_comparison(estimator=None, X=X, y=y, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 def test_baseline_against_itself_reports_no_gain():
     schedules = {"duplicate": "none", "reshuffled": RandomSchedule(1.0)}

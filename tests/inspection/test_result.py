@@ -65,6 +65,7 @@ def test_swapping_candidate_and_baseline_inverts_speedup():
     assert forward * backward == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize(
     "curve", [compute_rising_score, lambda b: 0.95 - 0.1 / b**3, lambda b: 0.95]

@@ -72,6 +72,7 @@ def test_unfitted_pickle_and_comparison_open():
     assert "leitner" in repr(sample["comparison"])
 
 
+@pytest.mark.slow
 def test_pickle_opens_before_leitnerskl_is_imported():
     code = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb'))['estimator'].n_iter_)"
     command = [sys.executable, "-c", code, SAMPLE_DIRECTORY / "pickles" / "centered.pkl"]

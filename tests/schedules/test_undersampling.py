@@ -67,6 +67,7 @@ def test_short_fit_beats_none_and_is_calibrated():
     assert leitner.mean() == pytest.approx(Y_TEST.mean(), rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_many_classes_and_class_weights(class_weight):
@@ -102,6 +103,7 @@ def test_report_says_nothing_of_unvisited_samples():
     assert report["is_label_issue"][y == 1].mean() < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("max_passes", [0.5, 2])
 def test_mean_probability_of_a_rare_class_is_its_weighted_rate(seed, max_passes):

@@ -80,6 +80,7 @@ def test_default_is_damped_at_any_size(build_estimator, n_samples):
         assert not np.array_equal(fit_predict_proba(True), fit_predict_proba(undamped))
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize("balance", [False, True])
 def test_probabilities_are_unbiased_at_half_progress(balance):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 from tests.training import distributed_fits
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("distributed")]
+pytestmark = pytest.mark.xdist_group("distributed")
 
 
 def launch_job(output_directory, **variables):

@@ -16,6 +16,7 @@ from leitnerskl.models.pretrained.adaptation import (
     Adaptation,
     Freezing,
     get_adaptation,
+    update_adaptation,
 )
 from leitnerskl.models.pretrained.layers import (
     align_output_layer,
@@ -224,9 +225,7 @@ def _load_model(
             f"model={name!r} cannot be loaded: it is not a model directory, and the Hugging "
             f"Face hub does not list it or cannot be reached over the network. {error}"
         ) from error
-    model.adaptation = Adaptation(
-        **{k: bool(saved.get(k)) for k in Adaptation().get_architecture()}
-    )
+    update_adaptation(model, **{k: bool(saved.get(k)) for k in Adaptation().get_architecture()})
     _warn_of_missing_parameters(model, loading_info, name)
     align_output_layer(model, output_indices)
     has_new_head = bool(get_head_parameters(model).keys() & set(loading_info["missing_keys"]))
