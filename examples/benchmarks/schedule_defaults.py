@@ -26,7 +26,7 @@ def measure_fit(schedule, seed, X, X_test, y, y_test):
 
 
 def iter_records(args):
-    for name in ("letter", *HELD_OUT):
+    for name in ("letter", *HELD_OUT["classification"]):
         for seed in range(args.seeds):
             X, X_test, y, y_test = load_table(args.data, name, seed)
             if name == "letter":

@@ -1,33 +1,62 @@
-"""The MLP against gradient boosting and RealMLP on raw DataFrames, with all defaults.
+"""The MLP against gradient boosting and other methods on raw DataFrames, with all defaults.
 
-Each result is cached, and the table shows every method that has results. CatBoost has no build
+Each result is cached, and the tables show every method that has results. CatBoost has no build
 for Python 3.15: run ``--methods CatBoost`` under Python 3.14 first, to include it.
 """
 
 import argparse
 import json
+import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import log_loss
-from table_datasets import DEVELOPMENT, HELD_OUT, load_table
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from table_datasets import DEVELOPMENT, HELD_OUT, REGRESSION, load_table
 
-METHODS = "leitnerskl", "HistGradientBoosting", "LightGBM", "CatBoost", "RealMLP"
+# "release" is the copy of this package in --release-directory, and "none" has no schedule.
+OWN_METHODS = "leitnerskl", "none", "release"
+METHODS = {
+    "classification": [*OWN_METHODS, "HistGradientBoosting", "LightGBM", "CatBoost", "RealMLP"],
+    "regression": [*OWN_METHODS, "HistGradientBoosting"],
+    "small": [*OWN_METHODS, "HistGradientBoosting", "logistic", "prior"],
+}
+OPTIONAL_METHODS = "release", "CatBoost", "RealMLP"
 # These take minutes for a fit on a larger table.
 MAX_SAMPLES = {"RealMLP": 6000}
 MAX_BOOSTING_LEVELS = 254
 
 
-def build_model(method, seed):
-    if method == "leitnerskl":
-        from leitnerskl import ScheduledMLPClassifier
+def build_model(method, seed, is_regression):
+    if method in OWN_METHODS:
+        from leitnerskl import ScheduledMLPClassifier, ScheduledMLPRegressor
 
-        return ScheduledMLPClassifier(random_state=seed)
+        cls = ScheduledMLPRegressor if is_regression else ScheduledMLPClassifier
+        return cls(data_schedule="none" if method == "none" else "leitner", random_state=seed)
+    if is_regression:
+        return HistGradientBoostingRegressor(random_state=seed)
+    if method == "prior":
+        return DummyClassifier()
+    if method == "logistic":
+        numbers = make_column_selector(dtype_include="number")
+        encoder = make_column_transformer(
+            (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+            remainder=OneHotEncoder(handle_unknown="ignore"),
+        )
+        options = {"l1_ratios": (0,), "scoring": "neg_log_loss", "max_iter": 1000}
+        return make_pipeline(encoder, LogisticRegressionCV(alphas=np.logspace(-3, 1, 9), **options))
     if method == "LightGBM":
         from lightgbm import LGBMClassifier
 
@@ -47,7 +76,7 @@ def build_model(method, seed):
 
 def prepare_frames(method, train, test):
     """Make the least change with which `method` takes the frames. It is not timed."""
-    if method == "leitnerskl":
+    if method in OWN_METHODS:
         return train, test
     frame = pd.concat([train, test], ignore_index=True)
     for name, column in frame.items():
@@ -65,48 +94,58 @@ def prepare_frames(method, train, test):
     return frame[: len(train)], frame[len(train) :]
 
 
-def measure_fit(method, seed, X_train, X_test, y_train, y_test):
+def measure_fit(method, seed, is_regression, X_train, X_test, y_train, y_test):
+    warnings.simplefilter("ignore")
     X_train, X_test = prepare_frames(method, X_train, X_test)
-    model, options = build_model(method, seed), {}
+    model, options = build_model(method, seed, is_regression), {}
     if method == "CatBoost":
         options["cat_features"] = list(X_train.select_dtypes("category"))
     start = time.perf_counter()
-    model.fit(X_train, y_train.to_numpy(object), **options)
+    model.fit(X_train, y_train.to_numpy(float if is_regression else object), **options)
     seconds = time.perf_counter() - start
+    if is_regression:
+        loss = root_mean_squared_error(y_test, model.predict(X_test)) / y_test.std()
+        return {"accuracy": np.nan, "loss": loss, "seconds": seconds}
     proba = model.predict_proba(X_test).astype(float)
     # log_loss expects sorted classes, which CatBoost's need not be.
     order = np.argsort(model.classes_)
     classes, proba = model.classes_[order], proba[:, order] / proba.sum(axis=1, keepdims=True)
     return {
         "accuracy": 100 * np.mean(classes[proba.argmax(axis=1)] == y_test.to_numpy()),
-        "log loss": log_loss(y_test, proba, labels=classes),
+        "loss": log_loss(y_test, proba, labels=classes),
         "seconds": seconds,
     }
 
 
-def run_method(method, args):
-    is_warm = False
-    for name in args.sets:
-        for seed in range(args.seeds):
-            if (path := args.output_directory / f"{method}-{name}-{seed}.json").exists():
-                continue
-            split = load_table(args.data, name, seed)
-            if len(split[0]) > MAX_SAMPLES.get(method, np.inf):
-                continue
-            if not is_warm:  # The first fit pays for imports.
-                measure_fit(method, 0, *load_table(args.data, "sonar", 0))
-                is_warm = True
+def use_package(directory):
+    if directory is not None:
+        sys.path.insert(0, str(directory))
+
+
+def run_group(args, names, methods, workers):
+    """Run the methods in turn on each split, so that all see the same load on the machine."""
+    for name, seed in ((name, seed) for name in names for seed in range(args.seeds)):
+        paths = {each: args.output_directory / f"{each}-{name}-{seed}.json" for each in methods}
+        if not (missing := [method for method, path in paths.items() if not path.exists()]):
+            continue
+        split = load_table(args.data, name, seed)
+        for method in (each for each in missing if len(split[0]) <= MAX_SAMPLES.get(each, np.inf)):
+            worker = workers[method == "release"]
+            measured = worker.submit(measure_fit, method, seed, name in REGRESSION, *split).result()
             result = {"method": method, "table": name, "samples": len(split[0]), "seed": seed}
-            path.write_text(json.dumps(result | measure_fit(method, seed, *split)))
+            paths[method].write_text(json.dumps(result | measured))
 
 
-def print_results(args):
+def print_results(args, group, names):
+    """Print each table's means. The loss is log loss, or RMSE over the target's deviation."""
     paths = args.output_directory.glob("*.json")
     results = pd.DataFrame([json.loads(path.read_text()) for path in paths])
-    results = results[results["table"].isin(args.sets) & (results["seed"] < args.seeds)]
+    results = results[results["table"].isin(names) & (results["seed"] < args.seeds)]
     means = results.drop(columns="seed").groupby(["method", "samples", "table"]).mean()
-    for metric, digits in (("accuracy", 1), ("log loss", 3), ("seconds", 2)):
-        print(metric, means[metric].unstack("method").round(digits).to_string(), sep="\n")
+    for metric, digits in (("accuracy", 1), ("loss", 3), ("seconds", 2)):
+        if means[metric].notna().any():
+            print(group, metric)
+            print(means[metric].unstack("method").round(digits).to_string())
     rows = {}
     for method in means.index.unique("method").drop("leitnerskl"):
         # Only the splits that both have are compared.
@@ -118,28 +157,45 @@ def print_results(args):
             "tables": len(lead),
             "mean lead": lead.mean(),
             "worst lead": lead.min(),
-            "log loss ratio": ratios["log loss"],
+            "loss ratio": ratios["loss"],
+            "worst loss ratio": (ours["loss"] / other["loss"]).max(),
             "time ratio": ratios["seconds"],
             "total time ratio": ours["seconds"].sum() / other["seconds"].sum(),
         }
-    print("leitnerskl against", pd.DataFrame(rows).T.round(3).to_string(), sep="\n")
+    print(f"{group}: leitnerskl against", pd.DataFrame(rows).T.round(3).to_string(), sep="\n")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the data directory")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--sets", nargs="+", choices=HELD_OUT + DEVELOPMENT, default=HELD_OUT)
-    default_methods = [method for method in METHODS if method != "CatBoost"]
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=default_methods)
+    parser.add_argument("--groups", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument(
+        "--sets", nargs="+", help="tables of the groups; default: the held-out ones"
+    )
+    choices = sorted(set().union(*METHODS.values()))
+    default = [method for method in choices if method not in OPTIONAL_METHODS]
+    parser.add_argument("--methods", nargs="+", choices=choices, default=default)
+    parser.add_argument("--release-directory", type=Path, help="a checkout to run as 'release'")
     parser.add_argument("--output-directory", type=Path, default=Path("benchmark-results/tables"))
     args = parser.parse_args()
     args.output_directory.mkdir(parents=True, exist_ok=True)
-    warnings.simplefilter("ignore")
-    for method in args.methods:
-        run_method(method, args)
-    if "leitnerskl" in args.methods:
-        print_results(args)
+    selected = [each for each in args.methods if each != "release"]
+    selected += ["release"] if args.release_directory else []
+    # The two versions of the package need a process each.
+    workers = [
+        ProcessPoolExecutor(1, get_context("spawn"), use_package, (directory,))
+        for directory in (None, args.release_directory)
+    ]
+    for method in selected:  # A method's first fit pays for imports.
+        split = load_table(args.data, "german", 0)
+        workers[method == "release"].submit(measure_fit, method, 0, False, *split).result()
+    for group in args.groups:
+        known = HELD_OUT[group] + DEVELOPMENT[group]
+        names = [name for name in known if name in (args.sets or HELD_OUT[group])]
+        run_group(args, names, [each for each in METHODS[group] if each in selected], workers)
+        if names and "leitnerskl" in selected:
+            print_results(args, group, names)
 
 
 if __name__ == "__main__":

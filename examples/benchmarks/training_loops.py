@@ -99,15 +99,17 @@ def measure_cnn(split, device, schedule, seed, lr_factor=1, max_passes=None):
     }
 
 
-def measure_text(model_name, split, device, schedule, seed, lr_factor=1, max_passes=None):
-    X, y, X_test, y_test = split
+def measure_text(args, split, device, schedule, seed, lr_factor=1, max_passes=None):
+    X, y, X_test, y_test, model_name = *split, args.model
     transformers.set_seed(seed)
     classes, lr = np.unique(y), lr_factor * TEXT_LR
     tokenizer = transformers.AutoTokenizer.from_pretrained(model_name)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         model_name, num_labels=len(classes), dtype=torch.float32
     ).to(device)
-    model.get_input_embeddings().requires_grad_(False)
+    if args.frozen_layers:
+        model.base_model.embeddings.requires_grad_(False)
+        model.base_model.encoder.layer[: args.frozen_layers].requires_grad_(False)
 
     def encode_records(texts, labels):
         encoded = {**tokenizer(texts.tolist()), "labels": np.searchsorted(classes, labels).tolist()}
@@ -151,7 +153,7 @@ def run_dataset(args, name):
     n_samples = args.texts if name == "banking77" else args.images
     indices = np.random.default_rng(0).permutation(len(y))[:n_samples]
     split = X[indices], y[indices], X_test, y_test
-    measure = partial(measure_text, args.model) if name == "banking77" else measure_cnn
+    measure = partial(measure_text, args) if name == "banking77" else measure_cnn
     measure = partial(measure, split, args.device)
 
     def run_fit(method, seed, lr_factor=1):
@@ -185,10 +187,12 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=names, default=names)
     parser.add_argument("--images", type=int, default=12_000, help="the training images")
     parser.add_argument("--texts", type=int, default=None, help="the training texts; default: all")
+    parser.add_argument("--frozen-layers", type=int, default=0, help="of the text model")
     parser.add_argument("--model", default=MINILM)
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    args.output_directory /= f"training-loops-{args.device}-{args.images}-{args.texts}"
+    options = args.device, args.images, args.texts, args.frozen_layers
+    args.output_directory /= f"training-loops-{'-'.join(map(str, options))}"
     args.output_directory.mkdir(parents=True, exist_ok=True)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -15,7 +15,14 @@ from leitnerskl._types import State
 FILE_PATTERN = f"epoch-{'[0-9]' * 7}.npz"
 # By format: the module that converts it, and the hexadecimal digits in its directories' names.
 FORMATS: dict[int, tuple[Any, int]] = {2: (checkpoints_0_6, 32), 1: (checkpoints_0_5, 24)}
-NEWER_CONFIG_FLAGS = "calibrates_intercept", "freezes_statistics", "validates_with_criterion"
+# How both releases behaved, in fields of `TrainingConfig` that they lacked.
+RELEASED_CONFIG = {
+    "calibrates_intercept": False,
+    "freezes_statistics": False,
+    "validates_with_criterion": False,
+    "shrinkage_follows_epochs": True,
+    "constant_decay_passes": 0.0,
+}
 
 
 class ReleasedFit(NamedTuple):
@@ -73,7 +80,7 @@ def _has_same_labels(fit: ReleasedFit, path: Path, number: int) -> bool:
 
 def _convert_checkpoint(fit: ReleasedFit, path: Path, number: int) -> State:
     saved = FORMATS[number][0].convert_checkpoint(fit, fit.read(path, number))
-    config = saved["config"] | dict.fromkeys(NEWER_CONFIG_FLAGS, False)
+    config = saved["config"] | RELEASED_CONFIG
     if hasattr(fit.job.params, "peft_config"):  # These releases missed the head of some models.
         has_head = len((saved["optimizer"] or {}).get("param_groups", ())) > 1
         config["head_parameter_names"] = fit.job.config.head_parameter_names if has_head else ()

@@ -18,6 +18,7 @@ def resolve_released_config(job: Any, saved: State, is_wide_sparse: bool) -> Sta
         "input_shrinkage": 0.0,
         "head_parameter_names": None,
         "optimizer_options": {},
+        "max_passes": params.max_passes and float(params.max_passes),
     }
     batch_size = int(min(512, max(32, 2 ** round(math.log2(1.4 * math.sqrt(n))))))
     length = min(60, 5000 / math.sqrt(n))

@@ -18,8 +18,8 @@ class InputShrinkage(Callback):
     The threshold is `rate` times the norm of a full Adam step, which zeroes noise features.
     """
 
-    def __init__(self, rate: float) -> None:
-        self.rate = rate
+    def __init__(self, rate: float, follows_epochs: bool) -> None:
+        self.rate, self.follows_epochs = rate, follows_epochs
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
         self.lrs_: list[float] = []
@@ -34,7 +34,6 @@ class InputShrinkage(Callback):
         weight, total_lr, self.lrs_ = net.module_.weight_0, sum(self.lrs_), []
         if weight.requires_grad and not group.get("masked"):
             norms = torch.linalg.vector_norm(rows := weight.detach(), dim=1, keepdim=True)
-            threshold = (
-                self.rate * compute_epoch_factor(sampler) * total_lr * math.sqrt(rows.shape[1])
-            )
+            factor = compute_epoch_factor(sampler) if self.follows_epochs else 1
+            threshold = self.rate * factor * total_lr * math.sqrt(rows.shape[1])
             rows.mul_((1 - threshold / (norms + 1e-12)).clamp_(min=0))

@@ -17,10 +17,13 @@ MAX_TRACKED_SAMPLES = 100_000
 
 
 class AdaptiveWeightDecay(Callback):
-    """Raises the weight decay up to `max_weight_decay` while the model memorizes samples."""
+    """Raises the weight decay up to `max_weight_decay` while the model memorizes samples.
 
-    def __init__(self, max_weight_decay: float) -> None:
-        self.max_weight_decay = max_weight_decay
+    It is constant for the first `constant_passes`, for which its initial value was chosen.
+    """
+
+    def __init__(self, max_weight_decay: float, constant_passes: float) -> None:
+        self.max_weight_decay, self.constant_passes = max_weight_decay, constant_passes
 
     def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
         self.initial_values_ = [group["weight_decay"] for group in net.optimizer_.param_groups]
@@ -28,14 +31,18 @@ class AdaptiveWeightDecay(Callback):
         self.previous_visits_: Visits | None = None
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
-        groups, factor = net.optimizer_.param_groups, compute_epoch_factor(net.training_state_)
-        for group, initial in zip(groups, self.initial_values_, strict=True):
-            raised = initial * self.memorization_ / MEMORIZATION_THRESHOLD
-            group["weight_decay"] = factor * max(initial, min(self.max_weight_decay, raised))
+        groups, sampler = net.optimizer_.param_groups, net.training_state_
+        if sampler.n_passes_ >= self.constant_passes:
+            factor = compute_epoch_factor(sampler)
+            for group, initial in zip(groups, self.initial_values_, strict=True):
+                raised = initial * self.memorization_ / MEMORIZATION_THRESHOLD
+                group["weight_decay"] = factor * max(initial, min(self.max_weight_decay, raised))
         net.history.record("weight_decay", groups[0]["weight_decay"])
 
     def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
         sampler: ScheduledBatchSampler = net.training_state_
+        if (sampler.clock.max_passes or math.inf) <= self.constant_passes:
+            return
         indices, dynamics, data = sampler.epoch.plan.sample_indices, sampler.dynamics, sampler.data
         tracked = slice(None, None, math.ceil(data.n_rows / MAX_TRACKED_SAMPLES))
         positions = np.full(data.n_rows, np.nan, dtype=np.float32)

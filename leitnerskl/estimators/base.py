@@ -85,7 +85,8 @@ class BaseScheduledEstimator(SharedParams, FitProcedure):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         self.net_.num_workers = self.num_workers
-        return self.net_.compute_predictions(self._validate_X(X, reset=False), method)
+        samples = self.net_.get_dataset(self._validate_X(X, reset=False))
+        return self.net_.compute_predictions(samples, method)
 
     def __getstate__(self) -> State:
         attributes = super().__getstate__()

@@ -16,13 +16,10 @@ from leitnerskl.data.pixels import ImageDecoder, infer_bit_depth
 from leitnerskl.data.samples import SampleSet
 from leitnerskl.estimators.pretrained import BasePretrainedClassifier
 from leitnerskl.fitting.config import TrainingConfig
-from leitnerskl.fitting.defaults import (
-    FitContext,
-    resolve_freezing,
-    resolve_image_config,
-)
+from leitnerskl.fitting.defaults import FitContext
 from leitnerskl.fitting.job import Model, TrainingJob
 from leitnerskl.fitting.placement import resolve_placement
+from leitnerskl.fitting.pretrained_defaults import resolve_freezing, resolve_image_config
 from leitnerskl.models.normalization import is_pretrained
 from leitnerskl.models.pretrained.adaptation import (
     Freezing,

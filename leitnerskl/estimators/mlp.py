@@ -277,10 +277,7 @@ categories_ : dict
         )
 
     def _resolve_config(self, context: FitContext, model: Model) -> TrainingConfig:
-        module = cast(MLP, model.module)
-        sizes = [len(module.layers[0][0]), *(len(bias) for _, bias in module.layers)]
-        is_sparse = module.encoder.dense_columns is not None
-        return resolve_mlp_config(context, sizes, is_sparse)
+        return resolve_mlp_config(context, cast(MLP, model.module))
 
     def _describe_model(self, job: TrainingJob) -> State:
         # A new model follows from the parameters and the data, by rules that a release may change.

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils import Tags
 
+from leitnerskl._checks import is_auto
 from leitnerskl._types import State
 from leitnerskl.data.arrays import validate_array
 from leitnerskl.data.items import (
@@ -40,6 +41,7 @@ from leitnerskl.fitting.config import TrainingConfig
 from leitnerskl.fitting.defaults import FitContext, resolve_net_config
 from leitnerskl.fitting.fit_data import FitData
 from leitnerskl.fitting.job import Model
+from leitnerskl.fitting.pretrained_defaults import resolve_pretrained_net_config
 from leitnerskl.models.inputs import has_embedding, is_double, is_lazy, probe_input_dtype
 from leitnerskl.models.module_copy import copy_modules, copy_to_cpu
 from leitnerskl.models.normalization import find_head_parameters
@@ -161,7 +163,9 @@ module_params : dict or None, default=None
             head_names = getattr(self.config_, "head_parameter_names", None)
         else:
             head_names = find_head_parameters(model.module)
-        return resolve_net_config(context, model.module, head_names)
+        if head_names is not None and is_auto(self.lr):
+            return resolve_pretrained_net_config(context, model.module, head_names)
+        return resolve_net_config(context, model.module)
 
     def _pack_model(self, model: Model) -> State:
         preprocessing = model.preprocessor.get_state()
@@ -231,5 +235,5 @@ def _warn_of_large_values(features: Any) -> None:
         warnings.warn(
             f"X has values as large as {largest:.3g}, which the module gets unscaled and rounded "
             "to float32. Put a StandardScaler before the estimator.",
-            stacklevel=7,
+            stacklevel=8,
         )

@@ -21,6 +21,7 @@ from leitnerskl.fitting.user_callbacks import (
     validate_callbacks,
 )
 from leitnerskl.models.module_copy import copy_modules, copy_to_cpu, get_hooked_parameter_names
+from leitnerskl.optim.factory import OPTIMIZERS
 from leitnerskl.schedules.registry import (
     PREFIX,
     SCHEDULES,
@@ -40,7 +41,8 @@ max_epochs : int or None, default=None
     A limit on epochs.
 max_passes : float or None, default=None
     A budget of samples, in passes over the training set. Training ends at whichever
-    limit comes first. With neither, the length is chosen for the data.
+    limit comes first. With neither, the length is chosen for the data: as a budget of
+    passes, or in epochs for a pretrained model.
 batch_size : int or "auto", default="auto"
     The most samples in a step. An epoch's batches are of even size.
 gradient_accumulation_steps : int, default=1
@@ -55,14 +57,13 @@ lr_schedule : str, callable, None or "auto", default="auto"
     the default for texts). ``"constant"`` and None keep it constant. A callable maps
     progress, from 0 to 1, to a factor. A skorch ``LRScheduler`` in `callbacks`
     replaces it.
-optimizer : {"auto", "adamw", "adam", "sgd"} or callable, default="auto"
+optimizer : {"auto", "whitened_adamw", "adamw", "adam", "sgd"} or callable, default="auto"
     The optimizer, or a torch optimizer class (``functools.partial`` sets its options).
-    ``"auto"`` is `WhitenedAdamW` for dense tables and small modules, with a learning rate,
-    batch size and length to suit it, and otherwise AdamW.
+    ``"auto"`` is `WhitenedAdamW`, but AdamW for pretrained models, tokens, wide sparse input and
+    `partial_fit`. The default length suits it, so give another optimizer more passes.
 weight_decay : float or "auto", default="auto"
-    The optimizer's weight decay.
-    ``"auto"`` is chosen for the data under either AdamW, and keeps any other's default.
-    It rises while an MLP or a small module memorizes samples, and lets an MLP drop features.
+    The optimizer's weight decay. ``"auto"`` is chosen for the data under either AdamW, and can
+    rise while the model memorizes samples. Any other optimizer keeps its own default.
 criterion : torch.nn.Module, its class or None, default=None
     The loss of the outputs and the class indices, indicators or standardized targets.
     None is cross-entropy, or in regression the squared error. A regressor's criterion must
@@ -217,7 +218,7 @@ class SharedParams(FitParams):
         if not _is_function(self.optimizer) and not _is_subclass(
             self.optimizer, torch.optim.Optimizer
         ):
-            options = ("auto", "adamw", "adam", "sgd")
+            options = ("auto", *OPTIMIZERS)
             check_option(self.optimizer, "optimizer", options, "a torch optimizer class")
         if self.criterion is not None and not is_module(self.criterion):
             raise TypeError(

@@ -19,8 +19,9 @@ from leitnerskl.data.samples import SampleSet
 from leitnerskl.data.text import TextPreprocessor, TextSource, validate_texts
 from leitnerskl.estimators.pretrained import BasePretrainedClassifier
 from leitnerskl.fitting.config import TrainingConfig
-from leitnerskl.fitting.defaults import FitContext, resolve_freezing, resolve_text_config
+from leitnerskl.fitting.defaults import FitContext
 from leitnerskl.fitting.job import Model, TrainingJob
+from leitnerskl.fitting.pretrained_defaults import resolve_freezing, resolve_text_config
 from leitnerskl.models.pretrained import pooling
 from leitnerskl.models.pretrained.adaptation import (
     Freezing,

@@ -25,8 +25,13 @@ class TrainingConfig:
     weight_decay: float | None = None
     # The limit to which memorization raises the weight decay. None keeps it constant.
     max_weight_decay: float | None = None
-    # See `InputShrinkage`.
+    # The passes before which it does not rise.
+    constant_decay_passes: float = 0.0
+    # The estimate of `estimate_noise`, which the MLP's regularization follows.
+    noise: float | None = None
+    # See `InputShrinkage`. Release 0.6 raised it in short epochs, and its checkpoints still do.
     input_shrinkage: float = 0.0
+    shrinkage_follows_epochs: bool = False
     # See `InterceptCalibration`.
     calibrates_intercept: bool = False
     max_gradient_norm: float | None = None
@@ -37,7 +42,8 @@ class TrainingConfig:
     validates_with_criterion: bool = False
     # Whether frozen batch normalization keeps its running statistics.
     freezes_statistics: bool = False
-    # A default for the data schedule: see `TrainingSet`.
+    # The values of `LeitnerSchedule`'s parameters.
+    leniency: float | None = None
     min_batches: int = TrainingSet.min_batches
     # For pretrained models.
     head_lr_multiplier: float = 1.0

@@ -71,12 +71,7 @@ class TrainingJob:
 
     def with_model(self, model: Model) -> Self:
         """Return this job for `model`, with the samples as its preprocessor transforms them."""
-        transform, validation = model.preprocessor.transform, self.validation
-        training = replace(self.training, source=transform(self.training.source.X))
-        if validation is not None:
-            is_split = validation.source is self.training.source
-            source = training.source if is_split else transform(validation.source.X)
-            validation = replace(validation, source=source)
+        training, validation = transform_samples(model, self.training, self.validation)
         return replace(self, model=model, training=training, validation=validation)
 
     def run(self) -> tuple[ScheduledNet, ScheduledBatchSampler]:
@@ -156,11 +151,15 @@ class TrainingJob:
         if config.max_gradient_norm is not None:
             before["clipping"] = GradientNormClipping(config.max_gradient_norm)
         if config.max_weight_decay is not None:
-            before["weight_decay"] = AdaptiveWeightDecay(config.max_weight_decay)
+            before["weight_decay"] = AdaptiveWeightDecay(
+                config.max_weight_decay, config.constant_decay_passes
+            )
         if isinstance(module := self.model.module, MLP) and module.lookup is not None:
             before["lookup"] = LookupTraining()
         if config.input_shrinkage:
-            before["shrinkage"] = InputShrinkage(config.input_shrinkage)
+            before["shrinkage"] = InputShrinkage(
+                config.input_shrinkage, config.shrinkage_follows_epochs
+            )
         packages = {type(each).__module__.partition(".")[0] for each in self.callbacks.values()}
         if config.optimizer_options.get("masked") is False and packages - {"skorch", "leitnerskl"}:
             before["unmasked_gradients"] = after["masked_gradients"] = GradientMaskCheck()
@@ -187,6 +186,7 @@ class TrainingJob:
             weight=samples.weight,
             is_text=samples.source.is_text,
             min_batches=config.min_batches,
+            leniency=config.leniency,
             teacher_transformer=samples.source.build_teacher_transformer(),
         )
         # The samples of a stream do not return, so there is nothing to schedule.
@@ -200,6 +200,17 @@ class TrainingJob:
         if self.checkpoint is None or self.checkpoint.saved is None:
             sampler.start_schedule()
         return sampler
+
+
+def transform_samples(
+    model: Model, training: SampleSet, validation: SampleSet | None
+) -> tuple[SampleSet, SampleSet | None]:
+    transform, source = model.preprocessor.transform, training.source
+    training = replace(training, source=transform(source.X))
+    if validation is None:
+        return training, None
+    source = training.source if validation.source is source else transform(validation.source.X)
+    return training, replace(validation, source=source)
 
 
 def build_net(model: Model, task: Task, device: torch.device, **options: Any) -> ScheduledNet:

@@ -33,7 +33,7 @@ from leitnerskl.fitting.fit_data import (
     validate_groups,
     validate_sample_weight,
 )
-from leitnerskl.fitting.job import Model, TrainingJob
+from leitnerskl.fitting.job import Model, TrainingJob, transform_samples
 from leitnerskl.fitting.params import FitParams
 from leitnerskl.fitting.placement import is_small_fit, resolve_placement
 from leitnerskl.fitting.resume import describe_module, open_checkpoint
@@ -214,7 +214,6 @@ class FitProcedure(CallbackSupportMixin, FitParams, ABC):
         first_epochs = user_callbacks.adapt_callbacks(
             callbacks, data.task, continuation.callback_first_epochs, len(history)
         )
-        counts = len(training), data.task.count_effective_samples(training.y)
         with ExitStack() as stack:
             seed = int(rng.integers(2**31))
             with lock_global_rngs():  # The initial weights do not depend on other threads' fits.
@@ -224,14 +223,15 @@ class FitProcedure(CallbackSupportMixin, FitParams, ABC):
             device, group = resolve_placement(self.device, self._is_small)
             if device.type != "cpu":
                 stack.enter_context(seed_global_rngs(seed, device))
+            training, validation = transform_samples(model, training, validation)
             context = FitContext(
                 self,
                 list(callbacks.values()),
-                *counts,
+                data.task,
+                training,
                 device,
                 is_partial_fit,
                 bool(history),
-                data.task.compute_imbalance_ratio(training.y, training.weight),
             )
             job = TrainingJob(
                 params=self,
@@ -248,7 +248,7 @@ class FitProcedure(CallbackSupportMixin, FitParams, ABC):
                 seed=int(rng.integers(2**31)),
                 is_partial_fit=is_partial_fit,
                 reporter=data.reporter,
-            ).with_model(model)
+            )
             if self.checkpoint_dir is not None and not is_partial_fit:
                 job = self._resume(job, data)
             with self._prepare_training(job):

@@ -10,11 +10,12 @@ from leitnerskl.optim.whitened_adamw import WhitenedAdamW
 
 type OptimizerFactory = Callable[..., torch.optim.Optimizer]
 
+WHITENED = "whitened_adamw"
 OPTIMIZERS: dict[str, OptimizerFactory] = {
     "adamw": torch.optim.AdamW,
     "adam": torch.optim.Adam,
     "sgd": torch.optim.SGD,
-    "whitened_adamw": WhitenedAdamW,
+    WHITENED: WhitenedAdamW,
 }
 # Fused SGD is not among them: it fails on a parameter that is unfrozen later.
 FUSED_OPTIMIZERS = (torch.optim.Adam, torch.optim.AdamW)

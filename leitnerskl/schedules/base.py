@@ -44,6 +44,8 @@ class TrainingSet:
         What makes numbers of the features for a curriculum's linear teacher. None scales them.
     targets : ndarray or None
         In regression and multilabel classification, y as the user gave it. Otherwise None.
+    leniency : float or None
+        The estimator's default for `LeitnerSchedule`'s ``leniency``, if it has one.
     """
 
     y: Indices
@@ -57,6 +59,7 @@ class TrainingSet:
     min_batches: int = 4
     teacher_transformer: BaseEstimator | None = None
     targets: NDArray[Any] | None = None
+    leniency: float | None = None
 
     @property
     def has_classes(self) -> bool:

@@ -27,6 +27,10 @@ ERROR_DECAY = 0.5
 LENIENCY_WITHOUT_CLASSES = 0.25
 
 
+def get_default_leniency(has_classes: bool) -> float:
+    return 1.0 if has_classes else LENIENCY_WITHOUT_CLASSES
+
+
 class LeitnerSchedule(BaseSchedule):
     """Spaced repetition: visit the samples of box k once in ``2**k`` epochs.
 
@@ -53,10 +57,10 @@ class LeitnerSchedule(BaseSchedule):
         True means for binary grading. Without classes, True is ``"always"``.
     leniency : float or "auto", default="auto"
         Higher values skip more samples; see `grading`. ``"auto"`` is 1, and 0.25 without classes.
+        For an MLP or a module with only a budget of passes, it is 0.25, and 0 without classes.
     min_batches : int or "auto", default="auto"
         The top boxes are not used while an epoch would have fewer batches than this. On tiny
-        data the schedule is then the same as ``"none"``. ``"auto"`` is 4, and 8 in fine-tuning
-        and in an estimator's fit of the default length.
+        data the schedule is then the same as ``"none"``. ``"auto"`` is 4, and 8 in fine-tuning.
     rest_leeches : bool, default=False
         Downweight the samples that are repeatedly misclassified by far, as they are likely
         mislabeled. It helps under heavy label noise, and makes probabilities overconfident.
@@ -132,7 +136,9 @@ class LeitnerSchedule(BaseSchedule):
             data.require_classes("rest_leeches=True" if self.rest_leeches else "grading='binary'")
         self.has_classes_ = data.has_classes
         self.weighting_ = resolve_weighting(self.debias, data, self.grading == "confidence")
-        leniency = 1.0 if data.has_classes else LENIENCY_WITHOUT_CLASSES
+        leniency = (
+            get_default_leniency(data.has_classes) if data.leniency is None else data.leniency
+        )
         self.leniency_ = leniency if is_auto(self.leniency) else float(self.leniency)
         min_batches = data.min_batches if is_auto(self.min_batches) else self.min_batches
         self.min_epoch_size_ = int(min_batches) * data.batch_size
@@ -188,7 +194,8 @@ class LeitnerSchedule(BaseSchedule):
             self.is_leech_[answers.rows] = is_leech
 
     def _compute_box(self, relative_error: Floats) -> Floats:
-        return np.floor(np.log2(self.leniency_ / np.maximum(relative_error, 1e-12)))
+        with np.errstate(divide="ignore"):  # At a leniency of 0, every sample stays in box 0.
+            return np.floor(np.log2(self.leniency_ / np.maximum(relative_error, 1e-12)))
 
     def _update_relative_error(self, answers: Answers) -> Floats:
         indices, probability = answers.rows, answers.confidence
@@ -251,7 +258,7 @@ class LeitnerSchedule(BaseSchedule):
         check_option(self.grading, "grading", ("confidence", "binary"))
         check_flag(self.stagger, "stagger")
         if not is_auto(self.leniency):
-            check_number(self.leniency, "leniency", 0, closed="neither")
+            check_number(self.leniency, "leniency", 0)
         if not is_auto(self.min_batches):
             check_integer(self.min_batches, "min_batches", 0)
         check_flag(self.rest_leeches, "rest_leeches")

@@ -77,15 +77,20 @@ class InferenceNet(SamplerNet, NeuralNetClassifier):
 
     def compute_predictions(self, X: Any, method: str) -> NDArray[Any]:
         """Apply the task's `method` to the module's outputs, a batch at a time."""
-        decode, parts, start = getattr(self.task, method), [], 0
+        decode, result, start = getattr(self.task, method), np.empty(0), 0
         # skorch's scoring callbacks replace `forward_iter` by their cache.
         for y_pred in self.forward_iter(X):
             outputs = get_predictions(y_pred).float().numpy(force=True)
             if not np.isfinite(outputs).all():
                 _check_overflow(outputs, start, self.task)
-            parts.append(decode(outputs).copy())  # A view would keep its padding alive.
-            start += len(outputs)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+            values, stop = decode(outputs), start + len(outputs)
+            if not start:
+                size = len(X) if isinstance(X, SampleSet) else stop
+                result = np.empty((size, *values.shape[1:]), values.dtype)
+            if stop > len(result):  # A callback's X can be of any type, so its length is unknown.
+                result.resize((stop, *values.shape[1:]), refcheck=False)
+            result[start:stop], start = values, stop
+        return result[:start] if start < len(result) else result
 
     def predict(self, X: Any) -> NDArray[Any]:
         return self.compute_predictions(X, "predict")
