@@ -8,7 +8,7 @@ from typing import Any
 
 lazy from leitnerskl.integrations.masking import DataScheduleCallback
 
-# These are private, and only in a net that skorch's Checkpoint pickled during a fit.
+# A private class, which occurs only in a net that skorch's Checkpoint pickled during a fit.
 REMOVED = "leitnerskl._migrations.pickles:ReleasedObject"
 # By module and name, where each object is today.
 ALIASES: dict[str, dict[str, str]] = {

@@ -37,7 +37,7 @@ def fit_and_score(clf, X, y, X_test, y_test):
 def generate_records(data_directory, seed_count):
     for name, split in generate_datasets(data_directory):
         for seed in range(seed_count):
-            adaptive = ScheduledMLPClassifier(device="cpu", random_state=seed)
+            adaptive = ScheduledMLPClassifier(max_epochs=20, device="cpu", random_state=seed)
             yield {"data": name, "configuration": "auto", **fit_and_score(adaptive, *split)}
             initial_weight_decay = adaptive.history_[0, "weight_decay"]
             constant = clone(adaptive).set_params(weight_decay=initial_weight_decay)

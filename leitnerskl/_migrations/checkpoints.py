@@ -10,6 +10,7 @@ import numpy as np
 
 from leitnerskl._migrations import checkpoints_0_5, checkpoints_0_6
 from leitnerskl._migrations.embeddings import expand_embeddings
+from leitnerskl._migrations.pickles import migrate_checkpointed_schedule
 from leitnerskl._types import State
 
 FILE_PATTERN = f"epoch-{'[0-9]' * 7}.npz"
@@ -36,7 +37,7 @@ class ReleasedFit(NamedTuple):
     identity: State
     compute_fingerprint: Callable[[State], str]
     hash_items: Callable[..., bytes | None]
-    # It is `read_checkpoint`.
+    # The function `read_checkpoint`.
     read: Callable[..., State]
 
 
@@ -84,4 +85,8 @@ def _convert_checkpoint(fit: ReleasedFit, path: Path, number: int) -> State:
     if hasattr(fit.job.params, "peft_config"):  # These releases missed the head of some models.
         has_head = len((saved["optimizer"] or {}).get("param_groups", ())) > 1
         config["head_parameter_names"] = fit.job.config.head_parameter_names if has_head else ()
+    state = saved["training_state"]
+    state["schedule"] = migrate_checkpointed_schedule(
+        fit.job.params.data_schedule, state["schedule"]
+    )
     return expand_embeddings(saved) | {"config": config, "origin_format": number}

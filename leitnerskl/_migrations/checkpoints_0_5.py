@@ -15,8 +15,6 @@ from leitnerskl._migrations.defaults import resolve_released_config
 from leitnerskl._migrations.fingerprint import ReleasedFingerprinter, get_released_class
 from leitnerskl._migrations.pickles import (
     DYNAMICS_FIELDS,
-    SCHEDULE_ATTRIBUTES,
-    migrate_schedule_state,
     rename_keys,
 )
 from leitnerskl._migrations.scaling import convert_scaling, fit_released_scaling
@@ -186,11 +184,6 @@ def convert_checkpoint(fit: Any, saved: State) -> State:
         best_loss = min(record["valid_loss"] for record in saved["history"])
         attributes[CALLBACK_PREFIX + "early_stopping", "best_loss_"] = "value", best_loss
 
-    spec = job.params.data_schedule
-    schedule = migrate_schedule_state(type(spec), saved["schedule"])
-    for class_name, new_names in SCHEDULE_ATTRIBUTES.items():
-        if spec == class_name.removesuffix("Schedule").lower():
-            schedule = rename_keys(schedule, new_names)
     return {
         "config": config,
         "preprocessing": job.model.preprocessor.get_state(),
@@ -203,7 +196,7 @@ def convert_checkpoint(fit: Any, saved: State) -> State:
             "samples_done": clock["rows_done"],
             "samples_at_cycle_end": clock["rows_at_cycle_end"],
             "stop_requested": clock["stop_requested"],
-            "schedule": schedule,
+            "schedule": saved["schedule"],
             "dynamics": rename_keys(saved["record"], DYNAMICS_FIELDS),
             "rng": generators["schedule"],
             "global_rngs": generators,

@@ -15,6 +15,7 @@ SCHEDULE_ATTRIBUTES = {
         "day_": "tick_",
         "doubt_": "relative_error_",
         "missed_": "was_wrong_",
+        "seed_box_": "initial_box_",  # Of release 0.6.
     },
     "CurriculumSchedule": {"arrived_": "pace_", "place_": "quantile_"},
     "InfoBatchSchedule": {"timing_": "weighting_"},
@@ -53,6 +54,14 @@ def migrate_schedule_state(cls: type, state: State) -> State:
         if base.__module__.startswith("leitnerskl."):
             state = rename_keys(state, SCHEDULE_ATTRIBUTES.get(base.__name__, {}))
     return state
+
+
+def migrate_checkpointed_schedule(spec: object, state: State) -> State:
+    """Convert the state of the schedule that `spec`, an object or a short name, stands for."""
+    for class_name, new_names in SCHEDULE_ATTRIBUTES.items():
+        if spec == class_name.removesuffix("Schedule").lower():
+            state = rename_keys(state, new_names)
+    return migrate_schedule_state(type(spec), state)
 
 
 def migrate_estimator_state(state: State) -> State:

@@ -71,7 +71,7 @@ def _update_rows(lookup: Any, rows: Tensor, gradients: Tensor, lr: float, n_upda
     step_size = lookup.rates[used] * (lr * math.sqrt(width))
     values = lookup.table.index_select(0, used)
     values.addcmul_(gradient, (step_size / (square.sqrt() + 1e-20))[:, None], value=-1)
-    # A row takes a step in each update that holds it, and noise averages out over those of a pass.
+    # The standard error of a row's step falls with the root of its updates in a pass.
     threshold = step_size * SIGNIFICANCE / lookup.counts[used].clamp(max=n_updates).sqrt()
     shrinkage = (1 - threshold / (torch.linalg.vector_norm(values, dim=1) + 1e-12)).clamp_(min=0)
     lookup.table.index_copy_(0, used, values.mul_(shrinkage[:, None]))

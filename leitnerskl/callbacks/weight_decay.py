@@ -32,11 +32,13 @@ class AdaptiveWeightDecay(Callback):
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
         groups, sampler = net.optimizer_.param_groups, net.training_state_
-        if sampler.n_passes_ >= self.constant_passes:
-            factor = compute_epoch_factor(sampler)
-            for group, initial in zip(groups, self.initial_values_, strict=True):
-                raised = initial * self.memorization_ / MEMORIZATION_THRESHOLD
-                group["weight_decay"] = factor * max(initial, min(self.max_weight_decay, raised))
+        for group, value in zip(groups, self.initial_values_, strict=True):
+            if sampler.n_passes_ >= self.constant_passes:
+                raised = value * self.memorization_ / MEMORIZATION_THRESHOLD
+                value = compute_epoch_factor(sampler) * max(
+                    value, min(self.max_weight_decay, raised)
+                )
+            group["weight_decay"] = min(value, 1 / net.lr)  # More would flip the weights' signs.
         net.history.record("weight_decay", groups[0]["weight_decay"])
 
     def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:

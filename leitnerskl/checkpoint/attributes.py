@@ -66,7 +66,7 @@ class AttributeTracker:
 
     def apply_changes(self, changes: dict[Key, tuple[str, Any]]) -> None:
         for (owner, name), (form, value) in changes.items():
-            if owner not in self.owners:  # It is a logger, which only the main process has.
+            if owner not in self.owners:  # Only the main process has the loggers.
                 continue
             attributes = vars(self.owners[owner])
             if form == "state_dict":

@@ -46,7 +46,7 @@ class CheckpointDirectory:
                     write_checkpoint(file, {**state, "fingerprint": self.fingerprint})
                     file.flush()
                     os.fsync(file.fileno())
-                # If it is gone, an identical fit has saved this epoch already.
+                # An identical fit may have saved this epoch, and pruned the partial file.
                 with suppress(FileNotFoundError):
                     partial.replace(self.path / f"epoch-{epoch:07d}.npz")
         finally:

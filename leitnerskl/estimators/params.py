@@ -225,7 +225,7 @@ class SharedParams(FitParams):
                 f"criterion must be a torch.nn.Module, its class or None; got {self.criterion!r}."
             )
         if self.scoring is None or _is_function(self.scoring):
-            get_scorer(self.scoring)  # It refuses a metric that is not a scorer.
+            get_scorer(self.scoring)  # get_scorer refuses a metric that is not a scorer.
         elif not isinstance(self.scoring, str) or self.scoring != "loss":
             check_option(
                 self.scoring, "scoring", ["loss", *get_scorer_names()], "None, or a scorer"

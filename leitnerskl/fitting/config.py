@@ -25,7 +25,7 @@ class TrainingConfig:
     weight_decay: float | None = None
     # The limit to which memorization raises the weight decay. None keeps it constant.
     max_weight_decay: float | None = None
-    # The passes before which it does not rise.
+    # The passes for which the weight decay stays at its initial value.
     constant_decay_passes: float = 0.0
     # The estimate of `estimate_noise`, which the MLP's regularization follows.
     noise: float | None = None

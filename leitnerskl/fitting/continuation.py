@@ -23,13 +23,15 @@ class Continuation:
     callback_first_epochs: dict[str, int] = field(default_factory=dict)
     criterion_name: str = ""
     criterion_state: State = field(default_factory=dict)
-    # The others are those of consecutive calls of partial_fit.
+    # The fields below accumulate over consecutive calls of partial_fit.
     n_samples: int = 0
     total_weight: float = 0.0
     optimizer_name: str = ""
     optimizer_state: State = field(default_factory=dict)
 
-    def weigh_chunk(self, samples: SampleSet, mean_weight: float) -> tuple[Self, SampleSet]:
+    def normalize_chunk_weights(
+        self, samples: SampleSet, mean_weight: float
+    ) -> tuple[Self, SampleSet]:
         """Normalize a chunk's weights by those of all chunks, as it may hold a single class."""
         n_samples = self.n_samples + len(samples)
         total_weight = self.total_weight + len(samples) * mean_weight

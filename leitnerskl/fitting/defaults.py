@@ -37,7 +37,6 @@ class PowerLaw(NamedTuple):
         return min(self.maximum, self.coefficient * x**self.exponent)
 
 
-MAX_WEIGHT_DECAY = 8.0
 # Of the number of samples. A user's module is often convolutional, and needs more steps.
 MLP_PASSES, MLP_BATCH_SIZE = PowerLaw(35, -0.25), PowerLaw(6.5, 0.4)
 NET_PASSES, NET_BATCH_SIZE = PowerLaw(70, -0.25), PowerLaw(3, 0.4, 128)
@@ -50,8 +49,10 @@ MLP_LR, NET_LR, MIN_NET_LR = PowerLaw(0.4, -0.5, 0.025), PowerLaw(0.8, -0.5, 0.0
 MLP_BETAS = 0.5, 0.9
 # The MLP's weight decay is the larger of these, of `n_inputs / n_effective_samples` and of
 # `noise ** 2 / n_effective_samples`. A module's is of `n_effective_samples`.
-WIDTH_DECAY, NOISE_DECAY = PowerLaw(2, 0.5, MAX_WEIGHT_DECAY), PowerLaw(250, 1, MAX_WEIGHT_DECAY)
+WIDTH_DECAY, NOISE_DECAY = PowerLaw(2, 0.5, 8), PowerLaw(250, 1)
 NET_DECAY = PowerLaw(7, -0.5, 1)
+# Memorization raises the weight decay up to this.
+MAX_WEIGHT_DECAY = 2.0
 # The group lasso's threshold in standard errors, of `noise / sqrt(n_outputs / 2)`.
 SHRINKAGE = PowerLaw(0.75, 0.5)
 # With few samples, the leading directions of a gradient are its signal, and must not be whitened.

@@ -20,7 +20,7 @@ from leitnerskl.fitting.user_callbacks import copy_named_callbacks
 from leitnerskl.tasks.base import Task
 from leitnerskl.training.agreement import describe_callbacks, describe_items
 
-# These may differ between the processes of a fit.
+# The parameters that may differ between the processes of a fit.
 LOCAL_PARAMS = {"callbacks", "device", "num_workers", "verbose"}
 
 # An alias is evaluated lazily, so pandas is not imported here.
@@ -29,7 +29,7 @@ type PandasIndex = pd.Index | None
 
 class FitData(NamedTuple):
     task: Task
-    # Those of positive weight. Their `weight` is relative to `mean_weight`, or None if constant.
+    # The samples of positive weight. `weight` is relative to `mean_weight`, or None if constant.
     samples: SampleSet
     mean_weight: float
     pandas_index: PandasIndex

@@ -10,6 +10,8 @@ from leitnerskl.data.samples import SampleSet
 from leitnerskl.tasks.base import Task
 
 N_SAMPLES = 256
+# Fewer samples hardly predict each other even if they are exact, so the estimate is scaled down.
+MIN_EFFECTIVE_SAMPLES = 32
 # Each Gaussian kernel's `gamma`, relative to the mean squared distance, and its ridge penalty.
 KERNELS = (1, 1.0), (1, 0.1), (8, 0.1)
 
@@ -26,7 +28,7 @@ def estimate_noise(encoder: FeatureEncoder, samples: SampleSet, task: Task) -> N
 
     The training error would not do: it falls as a model memorizes the noise.
     """
-    size = min(N_SAMPLES, len(samples))
+    size, all_targets = min(N_SAMPLES, len(samples)), samples.y
     samples = samples.select(np.random.default_rng(0).choice(len(samples), size, replace=False))
     x: Any = samples.get_inputs(np.arange(size))
     if encoder.means is not None:  # No sample's own target may be in its encoding.
@@ -40,14 +42,12 @@ def estimate_noise(encoder: FeatureEncoder, samples: SampleSet, task: Task) -> N
     targets = torch.tensor(task.compute_target_matrix(samples.y), dtype=torch.float64)
     targets -= targets.mean(dim=0)
     distances = torch.cdist(inputs, inputs).square_()
-    if not targets.any() or not distances.any() or not distances.isfinite().all():
-        return NoiseEstimate(1.0, n_inputs)
-    distances /= distances.mean()
-    errors = [1.0]
-    for gamma, penalty in KERNELS:
-        kernel = (-gamma * distances).exp_() + penalty * torch.eye(size)
+    errors, mean_distance = [1.0], float(distances.mean())
+    for gamma, penalty in KERNELS if targets.any() and 0 < mean_distance < np.inf else ():
+        kernel = (distances * (-gamma / mean_distance)).exp_() + penalty * torch.eye(size)
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
         residuals = inverse @ targets / inverse.diag()[:, None]
         errors.append(float(residuals.square().sum() / targets.square().sum()))
+    evidence = min(1, task.count_effective_samples(all_targets) / MIN_EFFECTIVE_SAMPLES)
     # Rounding keeps the config equal on other CPUs, and for sparse and dense input.
-    return NoiseEstimate(round(min(errors), 2), n_inputs)
+    return NoiseEstimate(round(evidence * min(errors), 2), n_inputs)

@@ -207,7 +207,9 @@ class FitProcedure(CallbackSupportMixin, FitParams, ABC):
         callbacks = user_callbacks.copy_named_callbacks(self.callbacks)
         if is_partial_fit:
             callbacks = user_callbacks.drop_validation_callbacks(callbacks)
-            continuation, training = continuation.weigh_chunk(training, data.mean_weight)
+            continuation, training = continuation.normalize_chunk_weights(
+                training, data.mean_weight
+            )
         else:
             fraction = resolve_validation_fraction(self, list(callbacks.values()))
             training, validation = split_samples(data, fraction, continuation.split_seed)

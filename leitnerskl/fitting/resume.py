@@ -21,7 +21,7 @@ from leitnerskl.fitting.user_callbacks import copy_named_callbacks
 from leitnerskl.identity.fingerprint import Fingerprinter
 from leitnerskl.training.rng import hash_items
 
-# These change no result, or are identified by the device, model and callbacks that they give.
+# Parameters that change no result, or that the resolved device, model and callbacks identify.
 EXCLUDED_PARAMS = {
     "checkpoint_dir",
     "verbose",

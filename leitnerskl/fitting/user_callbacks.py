@@ -112,7 +112,7 @@ def adapt_callbacks(
                 if isinstance(callback.at, int) and callback.at > 0:
                     callback.at += result[key]
             elif key in first_epochs:
-                del callbacks[name]  # It has loaded its files already.
+                del callbacks[name]  # An earlier call has loaded the files.
             else:  # Only the fit's own copy of that checkpoint would be initialized.
                 callback.checkpoint = copy.copy(callback.checkpoint).initialize()
     return result

@@ -113,7 +113,7 @@ class DataScheduleCallback(Callback):
             return
         sampler: ScheduledBatchSampler = net.training_state_
         epoch = sampler.epoch
-        if not isinstance(batch, Batch):  # It is from the user's own loader.
+        if not isinstance(batch, Batch):  # The batch is from the user's own loader.
             indices = epoch.plan.get_batch_indices(min(epoch.n_steps_done, epoch.plan.n_steps - 1))
             _check_targets(batch[1], sampler.y[indices], epoch.is_complete)
         epoch.begin_step()

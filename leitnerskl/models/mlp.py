@@ -45,7 +45,7 @@ class MLP(torch.nn.Module):
         # A regressor's rows are the shift and the scale of its targets.
         scaling = weights.get("target_scaling")
         self.register_buffer("target_scaling", None if scaling is None else torch.tensor(scaling))
-        # It is no parameter, so that weight decay shrinks the outputs to the prior, not to zero.
+        # `output_offset` is not decayed, so the outputs shrink to the prior and not to zero.
         self.register_buffer("output_offset", torch.tensor(weights["output_offset"]))
         self.n_layers = sum(name.startswith("weight_") for name in weights)
         for i, kind in itertools.product(range(self.n_layers), ("weight", "bias")):

@@ -17,7 +17,7 @@ OPTIMIZERS: dict[str, OptimizerFactory] = {
     "sgd": torch.optim.SGD,
     WHITENED: WhitenedAdamW,
 }
-# Fused SGD is not among them: it fails on a parameter that is unfrozen later.
+# SGD is not fused, as its fused kernel fails on a parameter that is unfrozen later.
 FUSED_OPTIMIZERS = (torch.optim.Adam, torch.optim.AdamW)
 
 

@@ -153,6 +153,9 @@ class ScheduledBatchSampler(Sampler[list[int]]):
         # A loop may divide by its loader's length after the last epoch too.
         return self.epoch.plan.n_steps - self.epoch.n_steps_done or self.epoch.plan.n_steps
 
+    def __bool__(self) -> bool:
+        return True  # Python would call ``len``, which can plan the next epoch.
+
     def reduce_loss(self, losses: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
         """Record a batch's feedback, and return the importance-weighted mean of its losses.
 

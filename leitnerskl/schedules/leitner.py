@@ -12,13 +12,13 @@ from leitnerskl.schedules.clock import MIN_EPOCH_SIZE, Clock
 from leitnerskl.schedules.importance import Debias, compute_importance_weight, resolve_weighting
 from leitnerskl.schedules.label_noise import LEECH_BOX, LEECH_WEIGHT, detect_leeches
 from leitnerskl.schedules.undersampling import (
+    compute_initial_boxes,
     compute_min_epoch_size,
-    compute_seed_boxes,
     is_imbalanced,
 )
 
 MAX_BOXES = 16
-NO_SEED = np.zeros(1, dtype=np.uint8)
+NO_INITIAL_BOXES = np.zeros(1, dtype=np.uint8)
 # Temporary arrays of this size stay in the CPU cache.
 CHUNK_SIZE = 2**15
 # `relative_error_` falls by at most this factor per visit.
@@ -86,7 +86,7 @@ class LeitnerSchedule(BaseSchedule):
     """
 
     # By class: the box of its samples until each has been visited once.
-    seed_box_ = NO_SEED
+    initial_box_ = NO_INITIAL_BOXES
     has_classes_ = True
 
     needs_classes = False
@@ -161,12 +161,12 @@ class LeitnerSchedule(BaseSchedule):
 
     def select(self, clock: Clock, rng: np.random.Generator) -> Selection:
         if not clock.epochs_done and self.weighting_ == "damped" and self.stagger:
-            self._seed_boxes(clock)
-        if clock.epochs_done < 2 ** int(self.seed_box_.max()) and self.seed_box_.any():
-            box = self.seed_box_[self.y_]
+            self._set_initial_boxes(clock)
+        if clock.epochs_done < 2 ** int(self.initial_box_.max()) and self.initial_box_.any():
+            box = self.initial_box_[self.y_]
         else:
             box = np.minimum(np.where(self.is_leech_, LEECH_BOX, self.box_), self._find_top_box())
-            self.seed_box_ = NO_SEED
+            self.initial_box_ = NO_INITIAL_BOXES
         interval = np.uint16(1) << box
         is_due = np.zeros(clock.n_rows, dtype=bool)
         # A tick with too few samples to train on is merged into the next.
@@ -219,7 +219,7 @@ class LeitnerSchedule(BaseSchedule):
 
     def favourites(self, rows: Indices) -> Favourites | None:
         # While only the rare classes have all been visited, damping would depend on the label.
-        if self.weighting_ != "damped" or self.seed_box_.any():
+        if self.weighting_ != "damped" or self.initial_box_.any():
             return None
         box = self._compute_box(self.relative_error_[rows]).clip(0, self._find_top_box())
         return Favourites(self.predicted_class_[rows].astype(np.intp), np.exp2(box))
@@ -233,10 +233,10 @@ class LeitnerSchedule(BaseSchedule):
     def row_report(self) -> dict[str, NDArray[Any]]:
         return {"box": self.box_, **({"is_leech": self.is_leech_} if self.rest_leeches else {})}
 
-    def _seed_boxes(self, clock: Clock) -> None:
+    def _set_initial_boxes(self, clock: Clock) -> None:
         counts = np.bincount(self.y_)
         if self.n_boxes > 1 and is_imbalanced(counts):
-            self.seed_box_ = compute_seed_boxes(
+            self.initial_box_ = compute_initial_boxes(
                 counts, clock, self.min_epoch_size_, self.batch_size_
             )
             self.min_epoch_size_ = max(self.min_epoch_size_, compute_min_epoch_size(clock))

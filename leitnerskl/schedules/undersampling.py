@@ -10,9 +10,9 @@ from leitnerskl.schedules.clock import Clock
 
 # Each epoch repeats the rare samples, so a budget of passes is spread over at most this many.
 MAX_EPOCHS = 6
-# A fit of E epochs undersamples by at most this over E, so that a long one sees every sample.
+# `factor <= MAX_FACTOR_TIMES_EPOCHS / max_epochs`, so that a long fit visits every sample.
 MAX_FACTOR_TIMES_EPOCHS = 16
-# It also keeps this many steps, since nothing makes up for those that it skips.
+# A fit without a budget keeps this many steps, as it gets no further epochs for the skipped ones.
 MIN_STEPS = 1000
 # A class keeps at least this many times the samples of the median class.
 MIN_RATIO = 2
@@ -27,7 +27,7 @@ def compute_min_epoch_size(clock: Clock) -> int:
     return int((clock.max_passes or 0) * clock.n_rows / MAX_EPOCHS)
 
 
-def compute_seed_boxes(
+def compute_initial_boxes(
     counts: Indices, clock: Clock, min_count: int, batch_size: int
 ) -> NDArray[np.uint8]:
     """Return for each class the k such that an epoch takes one in ``2**k`` of its `counts`."""

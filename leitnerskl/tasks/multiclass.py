@@ -14,7 +14,7 @@ from leitnerskl.tasks.base import MAX_TARGET_COLUMNS, Task, check_logits
 
 # torch's softmax is not vectorized along a dimension that is shorter than this.
 SIMD_WIDTH = 16
-# These take a column for each class, and class indices.
+# The losses that take a column for each class, and class indices.
 MULTICLASS_CRITERIA = nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss
 
 
@@ -157,7 +157,7 @@ class SkorchClassificationTask(ClassIndexTask):
     """The task of a user's skorch net: logits or probabilities, with one column if binary."""
 
     criterion: object = None
-    # It stays False once an output has shown that they are logits.
+    # False from the first outputs on that can only be logits.
     is_probability: bool = field(init=False, default=True)
 
     def check_outputs(self, outputs: torch.Tensor, n_samples: int) -> None:

@@ -21,7 +21,7 @@ class VectorTask(Task):
     """Targets have a column for each output. Feedback is the error relative to a constant's."""
 
     has_classes = False
-    # It ends the error for outputs of another shape.
+    # The end of the error message for outputs of another shape.
     shape_advice: ClassVar[str] = ""
 
     # The names of y's columns, if it had any.

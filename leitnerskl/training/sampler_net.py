@@ -40,7 +40,7 @@ class SamplerNet(_Net):  # type: ignore[misc,valid-type]
         return clock.rows_done / clock.n_rows
 
     def initialize(self) -> Self:
-        with torch.inference_mode(False):  # Parameters that are created in it cannot be trained.
+        with torch.inference_mode(False):  # Parameters from inference mode cannot be trained.
             return super().initialize()
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: Any) -> None:

@@ -41,9 +41,8 @@ def test_patience_counts_cycles_of_classic_leitner():
     assert min(losses[last_two_cycles:]) >= min(losses[:last_two_cycles]) - 1e-4
 
 
-def test_fit_that_is_too_short_to_stop_early_keeps_its_learning_rate():
+def test_early_stopping_keeps_the_learning_rate():
     def get_lr(**params):
         return build_mlp(**params).fit(*make_blobs()).lr_
 
-    assert get_lr(max_epochs=6, early_stopping=True) == get_lr(max_epochs=6)
-    assert get_lr(max_epochs=30, early_stopping=True) < get_lr(max_epochs=30) / 5
+    assert get_lr(max_epochs=30, early_stopping=True) == get_lr(max_epochs=30)

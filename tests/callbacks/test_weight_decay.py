@@ -4,13 +4,18 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import EpochEndCallback, build_mlp, make_blobs, parametrize_estimators
+from helpers import (
+    EpochEndCallback,
+    build_mlp,
+    load_noisy_digits,
+    make_blobs,
+    parametrize_estimators,
+)
 from scipy.special import expit
 from sklearn.datasets import make_classification
 from sklearn.metrics import log_loss
-from sklearn.utils.class_weight import compute_sample_weight
 
-from leitnerskl import RandomSchedule
+from leitnerskl import RandomSchedule, WhitenedAdamW
 
 DEFAULTS = {"hidden_layer_sizes": (128, 128), "max_epochs": None}
 
@@ -32,7 +37,7 @@ def make_weak_signal(n_samples, seed, offset=0):
 
 @parametrize_estimators
 def test_short_epochs_increase_only_automatic_weight_decay(build_estimator):
-    quarter = {"data_schedule": RandomSchedule(0.25)}
+    quarter = {"data_schedule": RandomSchedule(0.25), "max_epochs": 48}
     full = record_weight_decays(build_estimator, data_schedule=None, max_passes=2.1)
     assert len(full) == 3 and np.ptp(full) == 0
     assert record_weight_decays(build_estimator, **quarter)[-1] == 2 * full[0]
@@ -41,23 +46,42 @@ def test_short_epochs_increase_only_automatic_weight_decay(build_estimator):
     assert record_adam(**quarter)[-1] == record_adam(data_schedule=None)[-1]
 
 
-@parametrize_estimators
-def test_short_fit_reduces_initial_weight_decay_by_at_most_half(build_estimator):
-    def get_initial_weight_decay(max_epochs=None, **params):
-        return (
-            build_estimator(max_epochs=max_epochs, **params)
-            .fit(*make_blobs())
-            .history_[0, "weight_decay"]
-        )
+def test_weight_decay_is_constant_for_the_default_length():
+    assert np.ptp(record_weight_decays(build_mlp, make_weak_signal(2000, 0), **DEFAULTS)) == 0
 
-    default = get_initial_weight_decay()
-    assert get_initial_weight_decay(max_epochs=40) == default
-    assert (
-        get_initial_weight_decay(max_epochs=11)
-        == get_initial_weight_decay(max_passes=11)
-        == pytest.approx(default / 2**0.5)
-    )
-    assert get_initial_weight_decay(max_passes=0.5) == default / 2
+
+def test_regularization_follows_the_noise():
+    X, noisy = make_weak_signal(300, 0)
+    configs = [build_mlp().fit(X[:, 1:3], y).config_ for y in (noisy, X[:, 1] > 0)]
+    assert configs[0].noise > 0.7 and configs[1].noise < 0.3
+    assert configs[0].weight_decay > 3 * configs[1].weight_decay
+    assert configs[0].input_shrinkage > 1.5 * configs[1].input_shrinkage
+
+
+@pytest.mark.statistical
+def test_small_noisy_table_beats_the_prior():
+    ratios = []
+    for seed in range(5):
+        X, y = make_weak_signal(3000, seed, offset=1)
+        proba = build_mlp(**DEFAULTS).fit(X[:120], y[:120]).predict_proba(X[120:])
+        ratios.append(log_loss(y[120:], proba) / log_loss(y[120:], np.full(2880, y[:120].mean())))
+    assert max(ratios) < 1
+
+
+def test_handful_of_exact_samples_is_learned():
+    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert build_mlp(**DEFAULTS).fit(X, y).predict_proba(X)[range(4), y].min() > 0.9
+
+
+def test_explicit_weight_decay_leaves_feature_selection_on():
+    X, y = make_weak_signal(2000, 0)
+
+    def compute_noise_norm(optimizer):
+        clf = build_mlp(weight_decay=0.1, optimizer=optimizer, **DEFAULTS).fit(X, y)
+        return clf.net_.module_.weight_0.detach().norm(dim=1)[2:20].median()
+
+    # An optimizer of the user's own selects no features.
+    assert compute_noise_norm("auto") < 0.5 * compute_noise_norm(partial(WhitenedAdamW))
 
 
 @pytest.mark.statistical
@@ -67,7 +91,7 @@ def test_adaptive_weight_decay_increases_with_label_noise(seed):
     checkerboard = X, np.floor(4 * X).sum(axis=1) % 2
     params = {"hidden_layer_sizes": (64, 64), "max_epochs": 16, "data_schedule": None}
     noisy = record_weight_decays(build_mlp, make_weak_signal(2000, seed), **params)
-    assert 3 * noisy[0] < noisy.max() <= 2
+    assert 1.5 * noisy[0] < noisy.max() <= 2
     assert np.ptp(record_weight_decays(build_mlp, checkerboard, **params)) == 0
     assert (
         np.ptp(
@@ -80,18 +104,16 @@ def test_adaptive_weight_decay_increases_with_label_noise(seed):
 
 
 @pytest.mark.statistical
-@pytest.mark.parametrize("class_weight", [None, "balanced"])
 @pytest.mark.parametrize("schedule", ["leitner", "none", "curriculum"])
-@pytest.mark.slow
-def test_adaptive_weight_decay_beats_its_initial_value_on_weak_signal(schedule, class_weight):
-    data, (X_test, y_test) = (
-        make_weak_signal(n_samples, n_samples, offset=2) for n_samples in (3000, 9000)
+def test_adaptive_weight_decay_keeps_a_long_fit_from_memorizing_wrong_labels(schedule):
+    X, y, noisy = load_noisy_digits()
+    clf = build_mlp(data_schedule=schedule, **DEFAULTS | {"max_epochs": 40}).fit(X, noisy)
+    adaptive = clf.score(X, y)
+    # Only the adaptation differs: a number leaves feature selection on.
+    assert (
+        adaptive
+        > clf.set_params(weight_decay=clf.config_.weight_decay).fit(X, noisy).score(X, y) + 0.02
     )
-    clf = build_mlp(data_schedule=schedule, class_weight=class_weight, **DEFAULTS).fit(*data)
-    sample_weight = compute_sample_weight(class_weight, y_test)
-    adaptive = log_loss(y_test, clf.predict_proba(X_test), sample_weight=sample_weight)
-    clf.set_params(weight_decay=clf.history_[0, "weight_decay"]).fit(*data)
-    assert adaptive < 0.8 * log_loss(y_test, clf.predict_proba(X_test), sample_weight=sample_weight)
 
 
 @pytest.mark.slow

@@ -214,7 +214,7 @@ def test_checkpoint_resumes_with_its_stored_config_and_preprocessing(tmp_path, m
     assert "leitnerskl." not in repr(read_checkpoint(last)).replace("callbacks.leitnerskl_", "")
     last.unlink()
     monkeypatch.setattr("leitnerskl.data.encoding.bins.SAMPLES_PER_BIN", 1)
-    monkeypatch.setattr("leitnerskl.fitting.defaults.WEIGHT_DECAY", 0.0)
+    monkeypatch.setattr("leitnerskl.fitting.defaults.WIDTH_DECAY", lambda ratio: 5.0)
     monkeypatch.setattr("leitnerskl.data.encoding.scaling.DEVIATION_QUANTILE", 0.1)
     np.testing.assert_array_equal(classifier.fit(X, y).predict_proba(X), expected)
     assert classifier.config_ == config

@@ -51,8 +51,8 @@ def test_wrong_labels_are_found_and_corrected_under_every_schedule(schedule):
 @pytest.mark.statistical
 def test_wrong_labels_are_found_after_memorization():
     y, is_wrong = inject_label_noise(0.1)
-    # Adaptive weight decay would prevent memorization.
-    clf = ScheduledMLPClassifier(weight_decay=0.2, random_state=0).fit(X, y)
+    # The default length and weight decay would prevent memorization.
+    clf = ScheduledMLPClassifier(max_epochs=22, weight_decay=0.2, random_state=0).fit(X, y)
     assert clf.score(X, y) > 0.99
     assert f1_score(is_wrong, clf.sample_report()["is_label_issue"]) > 0.75
 

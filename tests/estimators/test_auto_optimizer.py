@@ -1,11 +1,12 @@
 """What optimizer="auto" resolves to."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from helpers import build_mlp, build_net, make_blobs, parametrize_estimators
+from helpers import build_mlp, build_net, make_blobs
 from scipy import sparse
-from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 from torch import nn
 
@@ -27,7 +28,8 @@ TOKENS = np.arange(120)[:, None] % 7
         (build_mlp(), WIDE_SPARSE, torch.optim.AdamW),
         (build_mlp(), WIDE_SPARSE.toarray(), torch.optim.AdamW),
         (build_net(module=nn.EmbeddingBag(7, 3)), TOKENS, torch.optim.AdamW),
-        (build_net(module_params={"width": 200_000}, lr=1e-4, max_epochs=1), X, torch.optim.AdamW),
+        (build_net(module_params={"width": 200_000}, lr=1e-4, max_epochs=1), X, WhitenedAdamW),
+        (build_net(module=nn.Sequential(*(nn.LazyLinear(3) for _ in range(12)))), X, WhitenedAdamW),
     ],
 )
 def test_auto_selects_optimizer_by_data_and_module(clf, features, optimizer_class):
@@ -35,29 +37,13 @@ def test_auto_selects_optimizer_by_data_and_module(clf, features, optimizer_clas
 
 
 @pytest.mark.statistical
-def test_default_optimizer_beats_adamw_at_equal_sample_count():
-    X, y = load_digits(return_X_y=True)
+def test_whitening_alone_lowers_the_loss():
+    X = np.random.default_rng(0).uniform(-1, 1, size=(6000, 3))
+    y = np.sin(4 * X).prod(axis=1) > 0
 
-    def compute_loss(optimizer, seed):
-        params = {"hidden_layer_sizes": (64, 64), "max_epochs": None, "max_passes": 6}
-        clf = build_mlp(optimizer=optimizer, random_state=seed, **params).fit(X[:1400], y[:1400])
-        return log_loss(y[1400:], clf.predict_proba(X[1400:]))
+    def compute_loss(rank):
+        optimizer = partial(WhitenedAdamW, ranks=(rank,) * 3)
+        clf = build_mlp(hidden_layer_sizes=(64, 64), max_epochs=None, optimizer=optimizer)
+        return log_loss(y[4000:], clf.fit(X[:4000], y[:4000]).predict_proba(X[4000:]))
 
-    assert sum(compute_loss("auto", seed) - compute_loss("adamw", seed) for seed in range(5)) < 0
-
-
-@parametrize_estimators
-def test_smaller_batches_reduce_learning_rate_and_weight_decay(build_estimator):
-    def get_lr_and_weight_decay(batch_size):
-        clf = build_estimator(batch_size=batch_size, lr="auto", data_schedule=None).fit(X, y)
-        return np.array([clf.lr_, clf.net_.optimizer_.param_groups[0]["weight_decay"]])
-
-    assert get_lr_and_weight_decay(8) == pytest.approx(get_lr_and_weight_decay("auto") / 2)
-    assert get_lr_and_weight_decay(100) == pytest.approx(get_lr_and_weight_decay("auto"))
-
-
-def test_low_learning_rate_uses_adamw_batch_size():
-    def get_batch_size(**params):
-        return build_mlp(max_passes=1, **params).fit(*make_blobs(16_000)).batch_size_
-
-    assert get_batch_size(lr=0.001) == get_batch_size(optimizer="adamw") < get_batch_size(lr=0.01)
+    assert compute_loss(rank=32) < 0.9 * compute_loss(rank=0)

@@ -96,7 +96,7 @@ VALID_VALUES = {
     (InfoBatchSchedule, "full_at"): [0, *FRACTIONS_OR_ONE],
     "grading": [],
     "kernel": [],
-    "leniency": POSITIVE_NUMBERS,
+    "leniency": [0, *POSITIVE_NUMBERS],
     "min_batches": [0, *POSITIVE_INTEGERS],
     "n_boxes": POSITIVE_INTEGERS,
     "order": [],

@@ -1,9 +1,11 @@
 """partial_fit and warm_start."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from helpers import assert_same_predictions, build_mlp, make_blobs, parametrize_estimators
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
@@ -52,7 +54,9 @@ def test_partial_fit_learns_class_absent_from_first_call():
 
 @parametrize_estimators
 @pytest.mark.parametrize(
-    ("partial_fit_optimizer", "fit_optimizer"), [("auto", "adamw"), (WhitenedAdamW,) * 2]
+    ("partial_fit_optimizer", "fit_optimizer"),
+    # With an optimizer of the user's own, fit selects no features, as partial_fit never does.
+    [("auto", partial(torch.optim.AdamW)), (WhitenedAdamW, partial(WhitenedAdamW))],
 )
 def test_partial_fit_keeps_optimizer_state(build_estimator, partial_fit_optimizer, fit_optimizer):
     options = {"batch_size": 120, "lr": 0.02, "lr_schedule": None, "data_schedule": None}

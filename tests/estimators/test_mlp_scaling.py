@@ -1,11 +1,15 @@
 """The MLP's feature scaling."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from helpers import build_mlp, make_blobs
 from numpy.testing import assert_allclose
 from scipy import sparse
+
+from leitnerskl import WhitenedAdamW
 
 X, y = make_blobs()
 
@@ -47,8 +51,13 @@ def test_binary_feature_absent_from_scaling_subsample_is_learned():
     features[:, 0] = 1e6 * rng.normal(size=20_000)
     features[np.arange(299), np.arange(1, 300)] = 1
     labels = np.arange(20_000) < 299
-    # The automatic weight decay would drop features that occur once.
-    clf = build_mlp(class_weight="balanced", lr=0.02, weight_decay=0.1).fit(features, labels)
+    # Under a built-in optimizer, feature selection would drop features that occur once.
+    options = {
+        "optimizer": partial(WhitenedAdamW, ranks=(9, 0), masked=False),
+        "lr": 0.02,
+        "weight_decay": 0.1,
+    }
+    clf = build_mlp(class_weight="balanced", **options).fit(features, labels)
     assert clf.predict(features[:299]).mean() > 0.95
 
 

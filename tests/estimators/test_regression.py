@@ -56,7 +56,8 @@ def build_module(n_outputs=1):
 def test_each_schedule_learns(schedule):
     regressor = build_mlp(data_schedule=schedule).fit(X, y)
     assert regressor.score(X_TEST, y_TEST) > 0.95
-    assert (regressor.n_passes_ < regressor.n_iter_) == (schedule != "none")
+    regressor.set_params(max_epochs=12).fit(X, y)
+    assert (regressor.n_passes_ < 12) == (schedule != "none")
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(1e9, 1), (0, 1e-200), (-5, 1e200)])

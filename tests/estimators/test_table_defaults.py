@@ -45,7 +45,7 @@ def test_log_normal_features_are_learned():
 
 
 @pytest.mark.parametrize("value", [1e9, -1e30])
-def test_stray_value_does_no_harm(value):
+def test_outlier_does_not_change_feature_scale(value):
     X = np.random.default_rng(0).normal(size=(2000, 5))
     y = X[:, 0] + X[:, 1] > 0
     X[[3, 1500], 0] = value

@@ -8,7 +8,7 @@ import numpy as np
 from leitnerskl._types import Floats, Indices
 from leitnerskl.data.encoding.layer import BIN_HEIGHT, Buffers
 
-# These limit the quantile bins, and again the steps. "auto" divides `BIN_BUDGET` among the columns.
+# Limits on a column's quantile bins and on its steps. "auto" divides `BIN_BUDGET` among columns.
 MAX_BINS, SAMPLES_PER_BIN, BIN_BUDGET = 16, 64, 384
 # A step needs this chi-squared statistic, which chance hardly ever reaches.
 MIN_STEP_STATISTIC, MIN_STEP_SAMPLES = 30, 5
@@ -30,7 +30,7 @@ def fit_bins(
 
     bins = []
     for feature in features:
-        # These are the encoder's own operations, so that a step lies exactly between its levels.
+        # Scaling as the encoder does puts each step exactly between its two levels.
         shift, scale = scaling["shift"][feature], scaling["scale"][feature]
         with np.errstate(over="ignore", invalid="ignore"):
             column = ((X[:, feature].astype(shift.dtype) - shift) / scale).astype(np.float32)

@@ -44,7 +44,7 @@ class FeatureEncoder(torch.nn.Module):
     target_levels: Tensor
     target_table: Tensor
     means: TargetMeans | None
-    # It is added to the outputs, to center them.
+    # The negative mean of each output.
     offset: Tensor | None
     # If it exists, sparse input stays sparse. These columns have a shift, so zeros are stored.
     dense_columns: Tensor | None

@@ -31,7 +31,7 @@ class Column(TypedDict, total=False):
     ]
     # The strings that marked a missing value in training.
     markers: list[str]
-    # These two are absent unless training held strings.
+    # The next two keys are absent unless training held strings.
     number_format: numbers.NumberFormat
     date_formats: list[str]
     time_zone: str | list[float] | None

@@ -19,7 +19,7 @@ class Layout(NamedTuple):
 
     layers: str
     dense: str
-    # These are within a layer.
+    # Names relative to a layer.
     value: str = "attention.self.value"
     attention_output: str = "attention.output.dense"
     after_attention: str = "attention.output"
@@ -157,7 +157,7 @@ def _summarize_tokens(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     states, mask, *others = inputs
     if mask is None:
         mean = states.mean(dim=1, keepdim=True)
-    else:  # It is boolean or additive, of shape (batch, 1, queries, keys).
+    else:  # The mask is boolean or additive, of shape (batch, 1, queries, keys).
         weight = (mask if mask.dtype == torch.bool else mask == 0)[:, 0, 0, :, None]
         mean = (states * weight).sum(dim=1, keepdim=True) / weight.sum(dim=1, keepdim=True)
     return torch.cat([states[:, :1], 2 * mean - states[:, :1]], dim=1), None, *others
