@@ -105,8 +105,8 @@ def main():
             params = {"data_schedule": schedule, "random_state": seed}
             records.append({"schedule": schedule} | measure_fit(split, **params))
             if schedule == "none":
-                short = measure_fit(split, max_passes=records[-2]["passes"], **params)
-                records.append({"schedule": "none, same passes"} | short)
+                long = measure_fit(split, max_passes=1, **params)
+                records.append({"schedule": "none, one pass"} | long)
         table = pd.DataFrame(records).groupby("schedule").mean()
         print("5 million samples, all defaults", table.round(4).to_string(), sep="\n")
 

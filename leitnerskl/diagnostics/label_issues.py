@@ -15,7 +15,7 @@ MIN_OTHER_CONFIDENCE = 0.45
 ANCHOR_QUANTILE = 0.95
 MAX_ANCHOR_GAP = 5 / 6
 # Empirical: the label flip rate over the lower quartile of the other classes' probability.
-FLIP_RATE_PER_QUARTILE = 1.7
+FLIP_RATE_PER_QUARTILE = 1.3
 
 
 def find_label_issues(

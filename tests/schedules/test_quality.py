@@ -73,10 +73,10 @@ def make_noisy_table(return_X_y):
 @pytest.mark.parametrize(
     ("load", "n_samples", "batch_size"),
     [
-        # An epoch has at least four batches, so 100 samples need small ones to skip any.
+        # An epoch has at least four batches, so a few hundred samples need small ones to skip any.
         (load_wine, 100, 8),
-        (load_breast_cancer, 300, "auto"),
-        (load_digits, 300, "auto"),
+        (load_breast_cancer, 300, 32),
+        (load_digits, 300, 32),
         (make_noisy_table, 4000, "auto"),
     ],
 )

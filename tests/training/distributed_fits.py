@@ -94,9 +94,10 @@ def fit_plain_loop(batch_size=25, n_samples=601):
 def fit_trainer():
     n_processes = int(os.environ.get("WORLD_SIZE", 1))
     with tempfile.TemporaryDirectory() as directory:
-        # Batches of even size have shards of equal size, whose mean losses the Trainer averages.
-        schedule = AlternatingWeights()
-        trainer = build_trainer(directory, schedule, per_device_train_batch_size=16 // n_processes)
+        # By default the Trainer multiplies BERT's mean loss by the number of processes.
+        options = {"average_tokens_across_devices": False}
+        options["per_device_train_batch_size"] = 16 // n_processes
+        trainer = build_trainer(directory, AlternatingWeights(), **options)
         trainer.train()
     outputs = trainer.model.classifier.weight.detach().numpy()
     return {"outputs": outputs, "losses": [], "sizes": [trainer.state.global_step]}

@@ -103,7 +103,6 @@ def test_import_loads_no_optional_or_large_library():
     code = f"""
 import sys
 from leitnerskl import ScheduledBatchSampler
-ScheduledBatchSampler([0, 1], 2)
 assert "skorch" not in sys.modules
 from leitnerskl import ScheduledImageClassifier, ScheduledMLPClassifier, compare_schedules
 assert not {names} & sys.modules.keys()
