@@ -37,25 +37,26 @@ class PowerLaw(NamedTuple):
         return min(self.maximum, self.coefficient * x**self.exponent)
 
 
-# Of the number of samples. A user's module is often convolutional, and needs more steps.
+# `max_passes = PASSES(n_samples)`, and `batch_size = BATCH_SIZE(n_samples)`.
 MLP_PASSES, MLP_BATCH_SIZE = PowerLaw(35, -0.25), PowerLaw(6.5, 0.4)
 NET_PASSES, NET_BATCH_SIZE = PowerLaw(70, -0.25), PowerLaw(3, 0.4, 128)
-# A large table counts as this many times its samples outside the largest class, but no fewer than
-# `MIN_UNDERSAMPLED_SIZE` samples: the schedule skips most of a dominant class.
+# Leitner skips most of a dominant class, so those two rules count at most
+# `max(MAX_SAMPLES_PER_EFFECTIVE_SAMPLE * n_effective_samples, MIN_UNDERSAMPLED_SIZE)` samples.
 MAX_SAMPLES_PER_EFFECTIVE_SAMPLE, MIN_UNDERSAMPLED_SIZE = 20, 100_000
-# Of the hidden units, and of the weights. Adam moves each weight alike, whatever their number.
+# `lr = MLP_LR(n_hidden_units)`, or `lr = max(MIN_NET_LR, NET_LR(n_weights))`.
 MLP_LR, NET_LR, MIN_NET_LR = PowerLaw(0.4, -0.5, 0.025), PowerLaw(0.8, -0.5, 0.08), 0.003
-# A fit of a few dozen steps needs short averages.
+# Adam's decay rates. A fit of a few dozen steps needs short averages.
 MLP_BETAS = 0.5, 0.9
-# The MLP's weight decay is the larger of these, of `n_inputs / n_effective_samples` and of
-# `noise ** 2 / n_effective_samples`. A module's is of `n_effective_samples`.
+# `weight_decay = max(WIDTH_DECAY(n_inputs / m), NOISE_DECAY(noise**2 / m))`.
+# m is `n_effective_samples`.
 WIDTH_DECAY, NOISE_DECAY = PowerLaw(2, 0.5, 8), PowerLaw(250, 1)
+# `weight_decay = NET_DECAY(m) * min(1, n_weights / n_samples)`.
 NET_DECAY = PowerLaw(7, -0.5, 1)
 # Memorization raises the weight decay up to this.
 MAX_WEIGHT_DECAY = 2.0
-# The group lasso's threshold in standard errors, of `noise / sqrt(n_outputs / 2)`.
+# `input_shrinkage = SHRINKAGE(noise / sqrt(n_outputs / 2)) * sqrt(batch_size / n_samples)`.
 SHRINKAGE = PowerLaw(0.75, 0.5)
-# With few samples, the leading directions of a gradient are its signal, and must not be whitened.
+# `rank = m // SAMPLES_PER_RANK`: with few samples, the gradient's leading directions are signal.
 SAMPLES_PER_RANK = 16
 # Under a budget of passes skipping saves no time, so Leitner skips only where that gains accuracy.
 BUDGET_LENIENCY = 0.25
