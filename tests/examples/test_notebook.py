@@ -49,6 +49,7 @@ def test_notebook_displays_figures_without_warnings(notebook):
     assert len(get_display_data(notebook, "image/png")) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["verbose=True", "compare_schedules("])
 def test_progress_bar_is_one_completed_widget(notebook, source):
     (view,) = get_display_data(notebook, WIDGET_MIME_TYPE, source)
@@ -59,6 +60,7 @@ def test_progress_bar_is_one_completed_widget(notebook, source):
     assert (bar["value"], bar["bar_style"]) == (bar["max"], "success")
 
 
+@pytest.mark.slow
 def test_comparison_displays_as_html_table(notebook):
     (table,) = get_display_data(notebook, "text/html", "compare_schedules(")
     assert "<table" in table

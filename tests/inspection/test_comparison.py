@@ -128,7 +128,8 @@ def test_learning_rates_are_tuned_on_training_samples_with_whole_groups():
 
     groups = np.arange(len(y)) // 10
     cv = list(GroupKFold(2).split(X, y, groups))[:1]
-    model = make_pipeline(GroupRecorder(lambda features: features[:, 1:]), build_classifier())
+    classifier = build_classifier(batch_size=32)  # One pass needs a few steps to beat no training.
+    model = make_pipeline(GroupRecorder(lambda features: features[:, 1:]), classifier)
     lrs = [1e-7, 0.01, 1e6]
     options = {"cv": cv, "groups": groups, "scoring": scorer, "schedules": "none"}
     table = run_comparison(model, np.c_[groups, X], rates=lrs, **options).table
