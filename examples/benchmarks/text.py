@@ -53,7 +53,18 @@ def load_subset(data_directory, name, n_samples, seed=0):
     return X[indices].tolist(), y[indices], X_test[is_test].tolist(), y_test[is_test]
 
 
-def measure_trainer(model_name, split, device, seed, lr, batch_size=BATCH_SIZE):
+def measure_trainer(
+    model_name,
+    split,
+    device,
+    seed,
+    lr,
+    batch_size=BATCH_SIZE,
+    *,
+    n_epochs=BASELINE_EPOCHS,
+    n_frozen_layers=0,
+    build_trainer=None,
+):
     """Train with batches grouped by length, and a higher learning rate for the head."""
     X, y, X_test, y_test = split
     started = time.perf_counter()
@@ -63,6 +74,9 @@ def measure_trainer(model_name, split, device, seed, lr, batch_size=BATCH_SIZE):
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         model_name, num_labels=len(classes), dtype=torch.float32
     ).to(device)
+    if n_frozen_layers:
+        model.base_model.embeddings.requires_grad_(False)
+        model.base_model.encoder.layer[:n_frozen_layers].requires_grad_(False)
 
     def encode_records(texts, labels):
         encoded = {**tokenizer(texts, truncation=True), "labels": labels.tolist()}
@@ -76,7 +90,7 @@ def measure_trainer(model_name, split, device, seed, lr, batch_size=BATCH_SIZE):
     with tempfile.TemporaryDirectory() as output_directory:
         arguments = transformers.TrainingArguments(
             output_directory,
-            num_train_epochs=BASELINE_EPOCHS,
+            num_train_epochs=n_epochs,
             per_device_train_batch_size=batch_size,
             per_device_eval_batch_size=BATCH_SIZE,
             warmup_steps=WARMUP_FRACTION,
@@ -88,7 +102,7 @@ def measure_trainer(model_name, split, device, seed, lr, batch_size=BATCH_SIZE):
             bf16=device != "cpu",
             seed=seed,
         )
-        trainer = transformers.Trainer(
+        trainer = (build_trainer or transformers.Trainer)(
             model,
             arguments,
             train_dataset=encode_records(X, labels),
@@ -100,7 +114,8 @@ def measure_trainer(model_name, split, device, seed, lr, batch_size=BATCH_SIZE):
         seconds = time.perf_counter() - started
         output = trainer.predict(encode_records(X_test, np.searchsorted(classes, y_test)))
     accuracy = 100 * np.mean(output.predictions.argmax(1) == output.label_ids)
-    return {"seconds": seconds, "passes": BASELINE_EPOCHS, "accuracy": accuracy}
+    passes = getattr(trainer, "n_passes_", n_epochs)
+    return {"seconds": seconds, "passes": passes, "accuracy": accuracy}
 
 
 class FrozenEmbeddings:

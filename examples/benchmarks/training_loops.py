@@ -1,7 +1,6 @@
 """The sampler in plain loops: a CNN with SGD and augmentation, and the Hugging Face Trainer."""
 
 import math
-import tempfile
 import time
 from functools import partial
 
@@ -11,15 +10,15 @@ import torch
 import transformers
 from benchmark_data import build_parser, load_dataset
 from benchmark_suite import add_output_argument, compute_geometric_mean, format_mean_std
-from fine_tuning import WARMUP_FRACTION, run_cached
-from text import HEAD_LR_MULTIPLIER, MINILM
+from fine_tuning import run_cached
+from text import MINILM, measure_trainer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from leitnerskl import InfoBatchSchedule, ScheduledBatchSampler, ScheduledTrainer
 
 CNN_EPOCHS, CNN_BATCH_SIZE, CNN_LR, MAX_SHIFT = 30, 64, 0.1, 2
-TEXT_EPOCHS, TEXT_BATCH_SIZE, TEXT_LR = 8, 32, 2e-4
+TEXT_EPOCHS, TEXT_LR = 8, 2e-4
 # The short run of "none" gets the better of these multiples of the learning rate, by the first
 # seed's test accuracy. The other methods have the one learning rate.
 SHORT_LR_FACTORS = 1, 2
@@ -100,52 +99,17 @@ def measure_cnn(split, device, schedule, seed, lr_factor=1, max_passes=None):
 
 
 def measure_text(args, split, device, schedule, seed, lr_factor=1, max_passes=None):
-    X, y, X_test, y_test, model_name = *split, args.model
-    transformers.set_seed(seed)
-    classes, lr = np.unique(y), lr_factor * TEXT_LR
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model_name)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        model_name, num_labels=len(classes), dtype=torch.float32
-    ).to(device)
-    if args.frozen_layers:
-        model.base_model.embeddings.requires_grad_(False)
-        model.base_model.encoder.layer[: args.frozen_layers].requires_grad_(False)
-
-    def encode_records(texts, labels):
-        encoded = {**tokenizer(texts.tolist()), "labels": np.searchsorted(classes, labels).tolist()}
-        return pd.DataFrame(encoded).to_dict("records")
-
-    groups = [
-        {"params": model.base_model.parameters()},
-        {"params": model.classifier.parameters(), "lr": HEAD_LR_MULTIPLIER * lr},
-    ]
-    with tempfile.TemporaryDirectory() as output_directory:
-        arguments = transformers.TrainingArguments(
-            output_directory,
-            num_train_epochs=max_passes or TEXT_EPOCHS,
-            per_device_train_batch_size=TEXT_BATCH_SIZE,
-            per_device_eval_batch_size=TEXT_BATCH_SIZE,
-            warmup_steps=WARMUP_FRACTION,
-            train_sampling_strategy="group_by_length",
-            save_strategy="no",
-            logging_strategy="no",
-            disable_tqdm=True,
-            use_cpu=device == "cpu",
-            seed=seed,
-        )
-        trainer = ScheduledTrainer(
-            model,
-            arguments,
-            train_dataset=encode_records(X, y),
-            processing_class=tokenizer,
-            optimizers=(torch.optim.AdamW(groups, lr, weight_decay=0.01, fused=True), None),
-            data_schedule=schedule,
-        )
-        trainer.remove_callback(transformers.PrinterCallback)
-        seconds = trainer.train().metrics["train_runtime"]
-        output = trainer.predict(encode_records(X_test, y_test))
-    accuracy = 100 * np.mean(output.predictions.argmax(1) == output.label_ids)
-    return {"accuracy": accuracy, "passes": trainer.n_passes_, "seconds": seconds}
+    X, y, X_test, y_test = split
+    return measure_trainer(
+        args.model,
+        (X.tolist(), y, X_test.tolist(), y_test),
+        device,
+        seed,
+        lr_factor * TEXT_LR,
+        n_epochs=max_passes or TEXT_EPOCHS,
+        n_frozen_layers=args.frozen_layers,
+        build_trainer=partial(ScheduledTrainer, data_schedule=schedule),
+    )
 
 
 def run_dataset(args, name):

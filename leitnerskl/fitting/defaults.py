@@ -1,7 +1,4 @@
-"""The ``"auto"`` rules for a model that trains from scratch, and applying the user's parameters.
-
-No rule reads whether another parameter is ``"auto"``, so passing a resolved value changes nothing.
-"""
+"""The ``"auto"`` rules for a model that trains from scratch, and applying the user's parameters."""
 
 import math
 from dataclasses import replace
@@ -95,7 +92,8 @@ def resolve_mlp_config(context: FitContext, module: MLP) -> TrainingConfig:
     task, samples, params = context.task, context.samples, context.params
     sizes = [len(module.layers[0][0]), *(len(bias) for _, bias in module.layers)]
     _, *hidden_sizes, n_outputs = sizes
-    n_effective = max(1, task.count_effective_samples(samples.y))
+    effective_count = task.count_effective_samples(samples.y)
+    n_effective = max(1, effective_count)
     config = _resolve_size(context, n_effective, MLP_PASSES, MLP_BATCH_SIZE)
     config = replace(config, lr=MLP_LR(sum(hidden_sizes) or 1))
     if context.is_partial_fit:
@@ -114,7 +112,7 @@ def resolve_mlp_config(context: FitContext, module: MLP) -> TrainingConfig:
             optimizer_options={"ranks": ranks, "masked": False, "betas": MLP_BETAS},
             mixed_precision=_gains_from_bfloat16(context.device, batch_size, sizes),
         )
-    noise, n_inputs = estimate_noise(module.encoder, samples, task)
+    noise, n_inputs = estimate_noise(module.encoder, samples, task, effective_count)
     # In units of Adam's step, this is the standard error of a gradient over all samples.
     standard_error = math.sqrt(min(1, batch_size / len(samples)))
     imbalance = task.compute_imbalance_ratio(samples.y, samples.weight)

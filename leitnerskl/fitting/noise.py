@@ -23,12 +23,14 @@ class NoiseEstimate(NamedTuple):
     n_inputs: float
 
 
-def estimate_noise(encoder: FeatureEncoder, samples: SampleSet, task: Task) -> NoiseEstimate:
+def estimate_noise(
+    encoder: FeatureEncoder, samples: SampleSet, task: Task, n_effective_samples: int
+) -> NoiseEstimate:
     """Return the lowest leave-one-out error of a few kernel ridge regressions on a subsample.
 
     The training error would not do: it falls as a model memorizes the noise.
     """
-    size, all_targets = min(N_SAMPLES, len(samples)), samples.y
+    size = min(N_SAMPLES, len(samples))
     samples = samples.select(np.random.default_rng(0).choice(len(samples), size, replace=False))
     x: Any = samples.get_inputs(np.arange(size))
     if encoder.means is not None:  # No sample's own target may be in its encoding.
@@ -48,6 +50,6 @@ def estimate_noise(encoder: FeatureEncoder, samples: SampleSet, task: Task) -> N
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
         residuals = inverse @ targets / inverse.diag()[:, None]
         errors.append(float(residuals.square().sum() / targets.square().sum()))
-    evidence = min(1, task.count_effective_samples(all_targets) / MIN_EFFECTIVE_SAMPLES)
+    evidence = min(1, n_effective_samples / MIN_EFFECTIVE_SAMPLES)
     # Rounding keeps the config equal on other CPUs, and for sparse and dense input.
     return NoiseEstimate(round(evidence * min(errors), 2), n_inputs)

@@ -207,5 +207,5 @@ def _get_logits(outputs: Any) -> torch.Tensor:
         tensors = outputs if isinstance(outputs, tuple) else (outputs,)
         logits = next((each for each in tensors if getattr(each, "ndim", 0)), None)
     if not isinstance(logits, torch.Tensor):
-        raise TypeError(f"The model must return logits; got {type(outputs).__name__} without.")
+        raise TypeError(f"The model must return logits, but its {type(outputs).__name__} has none.")
     return logits

@@ -1,6 +1,5 @@
 """One epoch in progress: its current step, that step's weights, and the feedback so far."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -156,8 +155,8 @@ class Epoch:
     def from_state(
         cls, state: dict[str, Any], task: Task, y: NDArray[Any], group: ProcessGroup
     ) -> Self:
-        plan = EpochPlan(shards=[], **state["plan"])
-        epoch = cls(replace(plan, shards=split_shards(plan.offsets, group)), task, y, group)
+        shards = split_shards(state["plan"]["offsets"], group)
+        epoch = cls(EpochPlan(shards=shards, **state["plan"]), task, y, group)
         epoch.step, epoch.n_steps_done = state["n_steps_done"] - 1, state["n_steps_done"]
         epoch.feedback.set_state(state["feedback"])
         return epoch
